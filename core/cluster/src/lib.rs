@@ -1,0 +1,3 @@
+//! The metadata quorum, the controller and the metadata image.
+
+#![forbid(unsafe_code)]

@@ -1,0 +1,3 @@
+//! The one table of Ottla's settings.
+
+#![forbid(unsafe_code)]

@@ -1,0 +1,3 @@
+//! Partition leaders, leader epochs and producer state.
+
+#![forbid(unsafe_code)]

@@ -1,0 +1,3 @@
+//! Segments, indexes, the journal, recovery and retention.
+
+#![forbid(unsafe_code)]

@@ -1,0 +1,9 @@
+//! Kafka's frames, record batches and compression.
+
+#![forbid(unsafe_code)]
+
+mod ids;
+mod reader;
+
+pub use ids::*;
+pub use reader::{FrameReader, READ_AHEAD_BYTES};
