@@ -2,8 +2,10 @@
 
 #![forbid(unsafe_code)]
 
+mod error;
 mod ids;
 mod reader;
 
+pub use error::{ApiError, ErrorCode};
 pub use ids::*;
 pub use reader::{FrameReader, READ_AHEAD_BYTES};
