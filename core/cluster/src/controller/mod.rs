@@ -1,0 +1,5 @@
+//! Turns operations into committed records.
+
+mod operation;
+
+pub use operation::{Decision, Operation};
