@@ -1,0 +1,299 @@
+//! Decides whether what a producer sent for one partition may enter its log.
+//!
+//! The checks run in Kafka's order, so that a batch with two faults gets the same error code.
+
+use bytes::{Buf, Bytes, BytesMut};
+
+use crate::batch::{MAGIC, MAGIC_AT, PREFIX_BYTES, check_crc};
+use crate::compression::{MAX_INFLATED_BYTES, compress_batch, with_inflated};
+use crate::record::RecordView;
+use crate::{
+    ApiError, BATCH_HEADER_BYTES, BatchError, BatchHeader, Compression, ErrorCode, LeaderEpoch,
+    Offset, Timestamp, TimestampType,
+};
+
+/// The most records that a [`Rejection`] names.
+pub const MAX_RECORD_ERRORS: usize = 100;
+
+const FIRST_ZSTD_PRODUCE_VERSION: i16 = 7;
+/// The least that a length field could say in any version of the format.
+const MIN_LEGACY_LEN: i32 = 14;
+const NO_TIMESTAMP: Timestamp = Timestamp(-1);
+
+/// What a topic's settings ask of its batches.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BatchPolicy {
+    pub max_message_bytes: usize,
+    /// `None` keeps the producer's codec.
+    pub compression: Option<Compression>,
+    /// 1 to 9, or -1 for the codec's default.
+    pub gzip_level: i32,
+    pub zstd_level: i32,
+    pub timestamp_type: TimestampType,
+    /// How far a producer's timestamp may lie before the broker's clock.
+    pub max_before_ms: i64,
+    /// How far a producer's timestamp may lie after the broker's clock.
+    pub max_after_ms: i64,
+    pub requires_key: bool,
+}
+
+/// Why a batch was refused.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejection {
+    pub error: ApiError,
+    /// The records at fault, by their index in the batch: at most [`MAX_RECORD_ERRORS`].
+    pub records: Vec<(i32, String)>,
+}
+
+/// A batch that passed every check, and lacks only its place in the log.
+#[derive(Debug)]
+pub struct AdmittedBatch {
+    header: BatchHeader,
+    bytes: BytesMut,
+}
+
+/// Checks the `records` field of one partition of a Produce request, and copies its batch, in the
+/// codec that the topic asks for.
+pub fn admit(
+    records: &Bytes,
+    produce_version: i16,
+    now: Timestamp,
+    policy: &BatchPolicy,
+) -> Result<AdmittedBatch, Rejection> {
+    let batch = only_batch(records)?;
+    let parsed = BatchHeader::parse(batch);
+    let is_zstd = parsed.is_ok_and(|header| header.compression == Compression::Zstd);
+    if is_zstd && produce_version < FIRST_ZSTD_PRODUCE_VERSION {
+        let message = "zstd needs version 7 of Produce; upgrade the client or use another codec";
+        return Err(reject(ErrorCode::UnsupportedCompressionType, message));
+    }
+    if batch[..8] != [0; 8] {
+        return Err(invalid("a produced batch must have base offset 0"));
+    }
+    check_size(batch.len(), policy)?;
+    check_crc(batch)?;
+    let sent = parsed?;
+    check_header(&sent)?;
+
+    let mut header = sent;
+    header.compression = policy.compression.unwrap_or(sent.compression);
+    header.timestamp_type = policy.timestamp_type;
+    let mut bytes = with_inflated(sent.compression, &batch[BATCH_HEADER_BYTES..], |records| {
+        header.max_timestamp = check_records(&sent, records, now, policy)?;
+        if header.compression == sent.compression {
+            Ok(BytesMut::from(batch))
+        } else {
+            recompress(header.compression, records, policy)
+        }
+    })??;
+    header.len = bytes.len();
+    // A batch that takes the broker's time is sealed once, when it is stamped.
+    if header != sent && header.timestamp_type == TimestampType::CreateTime {
+        header.seal(&mut bytes);
+    }
+    Ok(AdmittedBatch { header, bytes })
+}
+
+impl AdmittedBatch {
+    /// The header, but for what [`AdmittedBatch::stamp`] sets.
+    pub fn header(&self) -> &BatchHeader {
+        &self.header
+    }
+
+    /// Gives the batch its place in the log, and the time `now` if its topic keeps the broker's.
+    pub fn stamp(
+        self,
+        base_offset: Offset,
+        epoch: LeaderEpoch,
+        now: Timestamp,
+    ) -> (BatchHeader, Bytes) {
+        let Self { mut header, mut bytes } = self;
+        header.base_offset = base_offset;
+        header.leader_epoch = epoch;
+        match header.timestamp_type {
+            TimestampType::CreateTime => header.write_unchecked_fields(&mut bytes),
+            TimestampType::LogAppendTime => {
+                header.max_timestamp = now;
+                header.seal(&mut bytes);
+            }
+        }
+        (header, bytes.freeze())
+    }
+}
+
+/// The field's one batch. As in Kafka, a piece of another after it is dropped.
+fn only_batch(records: &[u8]) -> Result<&[u8], Rejection> {
+    let batch = whole_batch(records)?.ok_or_else(|| invalid("the records hold no whole batch"))?;
+    if batch[MAGIC_AT] != MAGIC {
+        return Err(BatchError::Magic(batch[MAGIC_AT]).into());
+    }
+    match whole_batch(&records[batch.len()..])? {
+        Some(_) => Err(invalid("a Produce request may hold only one batch for each partition")),
+        None => Ok(batch),
+    }
+}
+
+/// The batch, in any version of the format, that `bytes` starts with, if all of it is there.
+fn whole_batch(bytes: &[u8]) -> Result<Option<&[u8]>, Rejection> {
+    let Some(mut len_field) = bytes.get(8..PREFIX_BYTES) else { return Ok(None) };
+    let len = len_field.get_i32();
+    if len < MIN_LEGACY_LEN {
+        return Err(BatchError::Length(len).into());
+    }
+    match bytes.get(MAGIC_AT) {
+        Some(&magic) if magic > MAGIC => {
+            Err(reject(ErrorCode::CorruptMessage, BatchError::Magic(magic).to_string()))
+        }
+        _ => Ok(bytes.get(..PREFIX_BYTES + len as usize)),
+    }
+}
+
+fn check_size(len: usize, policy: &BatchPolicy) -> Result<(), Rejection> {
+    let limit = policy.max_message_bytes;
+    if len <= limit {
+        return Ok(());
+    }
+    let message = format!(
+        "the batch takes {len} bytes and the topic allows {limit}; \
+         send less, or raise max.message.bytes"
+    );
+    Err(reject(ErrorCode::MessageTooLarge, message))
+}
+
+fn check_header(header: &BatchHeader) -> Result<(), Rejection> {
+    let offsets = i64::from(header.last_offset_delta) + 1;
+    if i64::from(header.record_count) != offsets {
+        let count = header.record_count;
+        return Err(invalid(format!("the batch counts {count} records but {offsets} offsets")));
+    }
+    if header.is_control {
+        return Err(invalid("only a broker may write a control batch"));
+    }
+    if header.producer.is_some_and(|producer| producer.base_sequence < 0) {
+        return Err(invalid("a batch with a producer id needs a sequence number of 0 or more"));
+    }
+    Ok(())
+}
+
+/// Walks every record, and returns the greatest timestamp, which some clients do not fill in.
+fn check_records(
+    header: &BatchHeader,
+    mut records: &[u8],
+    now: Timestamp,
+    policy: &BatchPolicy,
+) -> Result<Timestamp, Rejection> {
+    let (earliest, latest) = match policy.timestamp_type {
+        TimestampType::CreateTime => {
+            (now.0.saturating_sub(policy.max_before_ms), now.0.saturating_add(policy.max_after_ms))
+        }
+        TimestampType::LogAppendTime => (i64::MIN, i64::MAX),
+    };
+    let claims_broker_time = header.timestamp_type == TimestampType::LogAppendTime;
+    let mut faults = Faults::default();
+    let mut max_timestamp = NO_TIMESTAMP;
+    for index in 0..header.record_count {
+        let record = RecordView::take(&mut records, |_, _| {}).ok_or(BatchError::Record(index))?;
+        let timestamp = record.create_time(header);
+        max_timestamp = max_timestamp.max(timestamp);
+        if record.offset_delta != index {
+            faults.add(index, Fault::Offset(record.offset_delta));
+        } else if policy.requires_key && record.key.is_none() {
+            faults.add(index, Fault::NoKey);
+        } else if !(earliest..=latest).contains(&timestamp.0) && timestamp != NO_TIMESTAMP {
+            faults.add(index, Fault::Time { timestamp, earliest, latest });
+        } else if claims_broker_time
+            && (policy.timestamp_type == TimestampType::LogAppendTime || timestamp == NO_TIMESTAMP)
+        {
+            faults.add(index, Fault::ClaimsBrokerTime);
+        }
+    }
+    if !records.is_empty() {
+        return Err(BatchError::TrailingBytes(header.record_count).into());
+    }
+    faults.into_result().map(|()| max_timestamp)
+}
+
+fn recompress(
+    codec: Compression,
+    records: &[u8],
+    policy: &BatchPolicy,
+) -> Result<BytesMut, Rejection> {
+    // The log must never hold a batch that the broker itself would refuse to inflate.
+    if records.len() > MAX_INFLATED_BYTES {
+        return Err(BatchError::InflatesTooFar.into());
+    }
+    let level = if codec == Compression::Gzip { policy.gzip_level } else { policy.zstd_level };
+    let batch = compress_batch(codec, Some(level), records);
+    check_size(batch.len(), policy)?;
+    Ok(BytesMut::from(&batch[..]))
+}
+
+/// What can be wrong with a record that is well formed.
+#[derive(thiserror::Error, Debug)]
+enum Fault {
+    #[error("its offset delta is {0}, which is not its place in the batch")]
+    Offset(i32),
+    #[error("it has no key, which a compacted topic needs")]
+    NoKey,
+    #[error(
+        "its timestamp, {timestamp}, is outside {earliest} to {latest}; check the producer's \
+         clock, or raise message.timestamp.before.max.ms or message.timestamp.after.max.ms"
+    )]
+    Time { timestamp: Timestamp, earliest: i64, latest: i64 },
+    #[error("it is marked as LogAppendTime, which only a broker may do")]
+    ClaimsBrokerTime,
+}
+
+#[derive(Default)]
+struct Faults {
+    named: Vec<(i32, String)>,
+    is_any_about_time: bool,
+}
+
+impl Faults {
+    #[cold]
+    fn add(&mut self, index: i32, fault: Fault) {
+        self.is_any_about_time |= matches!(fault, Fault::Time { .. } | Fault::ClaimsBrokerTime);
+        if self.named.len() < MAX_RECORD_ERRORS {
+            self.named.push((index, fault.to_string()));
+        }
+    }
+
+    fn into_result(self) -> Result<(), Rejection> {
+        let Some((index, fault)) = self.named.first() else { return Ok(()) };
+        let code = if self.is_any_about_time {
+            ErrorCode::InvalidTimestamp
+        } else {
+            ErrorCode::InvalidRecord
+        };
+        let error = ApiError::new(code, format!("record {index} of the batch is refused: {fault}"));
+        Err(Rejection { error, records: self.named })
+    }
+}
+
+impl From<BatchError> for Rejection {
+    #[cold]
+    fn from(error: BatchError) -> Self {
+        let code = match error {
+            BatchError::Incomplete | BatchError::Length(_) | BatchError::Crc { .. } => {
+                ErrorCode::CorruptMessage
+            }
+            BatchError::InflatesTooFar => ErrorCode::MessageTooLarge,
+            BatchError::Magic(_)
+            | BatchError::OffsetDelta(_)
+            | BatchError::UnknownCompression(_)
+            | BatchError::Compressed(_)
+            | BatchError::Record(_)
+            | BatchError::TrailingBytes(_) => ErrorCode::InvalidRecord,
+        };
+        reject(code, error.to_string())
+    }
+}
+
+fn invalid(message: impl Into<String>) -> Rejection {
+    reject(ErrorCode::InvalidRecord, message)
+}
+
+fn reject(code: ErrorCode, message: impl Into<String>) -> Rejection {
+    Rejection { error: ApiError::new(code, message), records: Vec::new() }
+}
