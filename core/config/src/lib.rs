@@ -1,3 +1,29 @@
-//! The one table of Ottla's settings.
+//! The one table of Ottla's settings, and all that follows from it.
+//!
+//! The table has a row for each broker and topic setting of Kafka 4.4. It drives the reading of a
+//! node's file ([`NodeConfig`]), the values in force ([`BrokerConfig`], [`TopicConfig`]), live
+//! changes, DescribeConfigs and the reference page.
 
 #![forbid(unsafe_code)]
+
+mod alter;
+mod broker;
+mod layers;
+mod node;
+mod setting;
+mod spelling;
+mod table;
+mod topic;
+mod value;
+
+use std::collections::BTreeMap;
+
+pub use alter::check_topic_overrides;
+pub use broker::BrokerConfig;
+pub use layers::Source;
+pub use node::{ConfigError, Host, Listener, NodeConfig};
+pub use setting::{Kind, Origin, Setting, Support};
+pub use topic::TopicConfig;
+
+/// The settings that were set in one place, by name, as their text.
+pub type Overrides = BTreeMap<String, String>;

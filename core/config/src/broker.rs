@@ -1,0 +1,60 @@
+//! The broker settings that requests consult, and the defaults of topics.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::layers::Layers;
+use crate::{NodeConfig, Overrides};
+
+/// A broker's settings at one moment. Resolve it again when the cluster's metadata changes them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BrokerConfig {
+    pub num_partitions: i32,
+    /// None is automatic: the size of the cluster, at most 3.
+    pub default_replication_factor: Option<i16>,
+    pub auto_create_topics: bool,
+    pub delete_topics: bool,
+    pub fetch_max_bytes: usize,
+    pub producer_expiration: Duration,
+    pub max_partitions_per_response: usize,
+    this_broker: Overrides,
+    cluster_default: Overrides,
+    node: Arc<Overrides>,
+}
+
+impl BrokerConfig {
+    pub fn resolve(
+        node: &NodeConfig,
+        cluster_default: &Overrides,
+        this_broker: &Overrides,
+    ) -> BrokerConfig {
+        let layers = Layers {
+            broker: this_broker,
+            cluster: cluster_default,
+            ..Layers::of_node(&node.given)
+        };
+        BrokerConfig {
+            num_partitions: layers.number("num.partitions"),
+            default_replication_factor: Some(layers.number("default.replication.factor"))
+                .filter(|&factor| factor > 0),
+            auto_create_topics: layers.flag("auto.create.topics.enable"),
+            delete_topics: layers.flag("delete.topic.enable"),
+            fetch_max_bytes: layers.number("fetch.max.bytes"),
+            producer_expiration: Duration::from_millis(layers.number("producer.id.expiration.ms")),
+            max_partitions_per_response: layers.number("max.request.partition.size.limit"),
+            this_broker: this_broker.clone(),
+            cluster_default: cluster_default.clone(),
+            node: node.given.clone(),
+        }
+    }
+
+    /// The layers of a topic with these overrides, or else the broker's own.
+    pub(crate) fn layers<'a>(&'a self, topic: Option<&'a Overrides>) -> Layers<'a> {
+        Layers {
+            topic,
+            broker: &self.this_broker,
+            cluster: &self.cluster_default,
+            node: &self.node,
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The settings that a node starts with, and keeps until it stops.
+
+mod cautions;
+mod given;
+mod listeners;
+mod quorum;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ottla_wire::BrokerId;
+
+use self::given::Given;
+pub use self::listeners::Listener;
+use self::listeners::{Listeners, is_loopback};
+use crate::Overrides;
+use crate::table::MIN_MEMORY_BYTES;
+
+const MAX_DEFAULT_SHARDS: usize = 32;
+const DEFAULT_SHARD_MEMORY_BYTES: u64 = 128 << 20;
+
+/// What a node needs before it has read the cluster's metadata.
+#[derive(Clone, Debug)]
+pub struct NodeConfig {
+    pub node_id: BrokerId,
+    pub rack: Option<String>,
+    /// Those for clients, at least one. A lone node opens no controller listener.
+    pub listeners: Vec<Listener>,
+    /// At least one.
+    pub log_dirs: Vec<PathBuf>,
+    pub metadata_log_dir: Option<PathBuf>,
+    /// The data shards. The control shard comes on top.
+    pub shards: usize,
+    /// For the whole node.
+    pub memory_bytes: usize,
+    /// The most that each of a journal's two files grows to.
+    pub journal_bytes: u64,
+    /// How much the metadata log grows between snapshots.
+    pub metadata_snapshot_bytes: u64,
+    pub max_request_bytes: usize,
+    pub max_fetch_sessions: usize,
+    pub connection_idle: Option<Duration>,
+    pub retention_check_interval: Duration,
+    /// Whether a blank node may found a cluster without `--new-cluster`. It may if it cannot be
+    /// the wiped member of another: it advertises only loopback, or is its own whole quorum.
+    pub founds_unasked: bool,
+    /// The settings as they were given, which live changes are laid over.
+    pub(crate) given: Arc<Overrides>,
+}
+
+/// The machine, or the cgroup's share of it, from which some defaults follow.
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub cores: usize,
+    pub memory_bytes: u64,
+    /// Advertised for a listener that is on every interface.
+    pub name: String,
+}
+
+/// One line that says where a setting was given, what is wrong with it, and the way out.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+impl NodeConfig {
+    /// Reads a properties file, given by its name and contents, and then `key=value` overrides.
+    /// Also gives warnings, each a line for the log in which the user's text is escaped.
+    pub fn load(
+        file: Option<(&str, &[u8])>,
+        overrides: &[String],
+        host: &Host,
+    ) -> Result<(NodeConfig, Vec<String>), ConfigError> {
+        let mut warnings = Vec::new();
+        let given = Given::read(file, overrides, &mut warnings)?;
+        let layers = given.layers();
+
+        quorum::check_roles(&given)?;
+        let node_id = quorum::node_id(&given)?;
+        let Listeners { for_clients, addresses } = Listeners::read(&given, host)?;
+        let founds_unasked = quorum::names_itself(&given, node_id, &addresses, host)?
+            || for_clients.iter().all(|listener| is_loopback(&listener.advertised_host));
+        let shards = layers
+            .optional_number("num.shards")
+            .unwrap_or((host.cores / 2).clamp(1, MAX_DEFAULT_SHARDS));
+        let default_memory =
+            (shards as u64 * DEFAULT_SHARD_MEMORY_BYTES).min(host.memory_bytes / 4);
+
+        let config = NodeConfig {
+            node_id,
+            rack: layers.text("broker.rack").filter(|rack| !rack.is_empty()),
+            listeners: for_clients,
+            log_dirs: log_dirs(&given)?,
+            metadata_log_dir: layers.text("metadata.log.dir").map(PathBuf::from),
+            shards,
+            memory_bytes: layers
+                .optional_number("memory.budget.bytes")
+                .unwrap_or(default_memory.max(MIN_MEMORY_BYTES as u64) as usize),
+            journal_bytes: layers.number("log.journal.bytes"),
+            metadata_snapshot_bytes: layers
+                .number("metadata.log.max.record.bytes.between.snapshots"),
+            max_request_bytes: layers.number("socket.request.max.bytes"),
+            max_fetch_sessions: layers.number("max.incremental.fetch.session.cache.slots"),
+            connection_idle: layers
+                .optional_number("connections.max.idle.ms")
+                .filter(|&ms| ms > 0)
+                .map(Duration::from_millis),
+            retention_check_interval: Duration::from_millis(
+                layers.number("log.retention.check.interval.ms"),
+            ),
+            founds_unasked,
+            given: Arc::new(given.values.clone()),
+        };
+        warnings.extend(cautions::cautions(&given, &config));
+        Ok((config, warnings))
+    }
+
+    /// Records the port that a listener got. If it was to advertise port 0, it advertises this.
+    pub fn bound(&mut self, listener_index: usize, port: u16) {
+        let listener = &mut self.listeners[listener_index];
+        listener.port = port;
+        if listener.advertised_port == 0 {
+            listener.advertised_port = port;
+        }
+    }
+}
+
+fn log_dirs(given: &Given) -> Result<Vec<PathBuf>, ConfigError> {
+    let key = if given.has("log.dirs") { "log.dirs" } else { "log.dir" };
+    let directories: Vec<_> = given.layers().list(key).into_iter().map(PathBuf::from).collect();
+    let mut seen = BTreeSet::new();
+    match directories.iter().find(|&directory| !seen.insert(directory)) {
+        Some(repeated) => Err(given.error(key, format!("has {repeated:?} twice; remove one"))),
+        None => Ok(directories),
+    }
+}

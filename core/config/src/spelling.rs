@@ -1,0 +1,56 @@
+//! Tells a slip of the pen from a name that Ottla has never heard of.
+
+use crate::setting::{Setting, Support};
+use crate::table::{BROKER, TOPIC, Table};
+
+const TIME_UNITS: &[&str] = &[
+    "ms", "millis", "s", "sec", "secs", "second", "seconds", "min", "mins", "minute", "minutes",
+    "h", "hr", "hrs", "hour", "hours", "day", "days",
+];
+
+/// The broker setting that an unknown key was surely meant to be.
+pub(crate) fn meant_for_broker(key: &str) -> Option<&'static str> {
+    let topics_name = || TOPIC.get(key)?.inherits.first().copied();
+    topics_name().or_else(|| nearest(&BROKER, key))
+}
+
+/// The topic setting that an unknown key was surely meant to be.
+pub(crate) fn meant_for_topic(key: &str) -> Option<&'static str> {
+    let heir = TOPIC.iter().find(|setting| setting.inherits.contains(&key));
+    heir.map(|setting| setting.name).or_else(|| nearest(&TOPIC, key))
+}
+
+fn nearest(table: &Table, key: &str) -> Option<&'static str> {
+    let key = key.to_lowercase().replace(['_', '-'], ".");
+    // `KAFKA_LOG_DIRS` is how container images spell `log.dirs`.
+    let bare = key.trim_start_matches('.').trim_start_matches("kafka.");
+    let misspelt = table
+        .iter()
+        .filter_map(|setting| Some((slips(&key, setting.name)?, setting.name)))
+        .min()
+        .map(|(_, name)| name);
+    misspelt
+        .or_else(|| table.get(bare).map(|setting| setting.name))
+        .or_else(|| table.iter().find(|setting| in_another_unit(&key, setting)).map(|s| s.name))
+}
+
+/// How many slips make `key` of `name`, if they are few enough to be slips. Two of them turn a
+/// short name into another word.
+fn slips(key: &str, name: &str) -> Option<usize> {
+    let most = if name.len() < 12 { 1 } else { 2 };
+    // The distance costs the product of the lengths, and a client chooses one of them.
+    if key.len().abs_diff(name.len()) > most {
+        return None;
+    }
+    Some(strsim::osa_distance(key, name)).filter(|&distance| distance <= most)
+}
+
+/// To pass over `log.retention.days=30` with a warning would delete records after a week.
+fn in_another_unit(key: &str, setting: &Setting) -> bool {
+    matches!(setting.support, Support::Honoured(_))
+        && without_time_unit(key).is_some_and(|stem| without_time_unit(setting.name) == Some(stem))
+}
+
+fn without_time_unit(name: &str) -> Option<&str> {
+    name.rsplit_once('.').filter(|(_, unit)| TIME_UNITS.contains(unit)).map(|(stem, _)| stem)
+}

@@ -1,0 +1,77 @@
+//! The settings that a partition runs on.
+
+use std::time::Duration;
+
+use ottla_wire::{BatchPolicy, Compression, TimestampType};
+
+use crate::layers::Layers;
+use crate::{BrokerConfig, Overrides};
+
+/// A topic's settings on one broker: its own overrides, over that broker's defaults.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopicConfig {
+    pub batch: BatchPolicy,
+    pub segment_bytes: u64,
+    pub segment_ms: i64,
+    pub segment_jitter_ms: i64,
+    pub segment_index_bytes: u64,
+    pub index_interval_bytes: u64,
+    /// None if there is no limit, which is so whenever `deletes` is false.
+    pub retention_bytes: Option<u64>,
+    /// None if there is no limit, which is so whenever `deletes` is false.
+    pub retention_ms: Option<i64>,
+    /// Whether `cleanup.policy` has `delete`.
+    pub deletes: bool,
+    pub flush_messages: u64,
+    pub flush_interval: Option<Duration>,
+    /// As set. A partition with fewer replicas than this needs all that it has.
+    pub min_insync_replicas: i32,
+}
+
+impl TopicConfig {
+    pub fn resolve(broker: &BrokerConfig, overrides: &Overrides) -> TopicConfig {
+        let layers = broker.layers(Some(overrides));
+        let policy = layers.list("cleanup.policy");
+        let deletes = policy.iter().any(|word| word == "delete");
+        let flush_ms: i64 = layers.number("flush.ms");
+        TopicConfig {
+            batch: batch_policy(layers, policy.iter().any(|word| word == "compact")),
+            segment_bytes: layers
+                .optional_number("internal.segment.bytes")
+                .unwrap_or_else(|| layers.number("segment.bytes")),
+            segment_ms: layers.number("segment.ms"),
+            segment_jitter_ms: layers.number("segment.jitter.ms"),
+            segment_index_bytes: layers.number("segment.index.bytes"),
+            index_interval_bytes: layers.number("index.interval.bytes"),
+            retention_bytes: layers.optional_number("retention.bytes").filter(|_| deletes),
+            retention_ms: layers.optional_number("retention.ms").filter(|&ms| deletes && ms >= 0),
+            deletes,
+            flush_messages: layers.number("flush.messages"),
+            flush_interval: (flush_ms < i64::MAX).then(|| Duration::from_millis(flush_ms as u64)),
+            min_insync_replicas: layers.number("min.insync.replicas"),
+        }
+    }
+}
+
+fn batch_policy(layers: Layers<'_>, compacts: bool) -> BatchPolicy {
+    BatchPolicy {
+        max_message_bytes: layers.number("max.message.bytes"),
+        compression: match layers.text("compression.type").as_deref() {
+            Some("uncompressed") => Some(Compression::None),
+            Some("gzip") => Some(Compression::Gzip),
+            Some("snappy") => Some(Compression::Snappy),
+            Some("lz4") => Some(Compression::Lz4),
+            Some("zstd") => Some(Compression::Zstd),
+            _ => None,
+        },
+        gzip_level: layers.number("compression.gzip.level"),
+        zstd_level: layers.number("compression.zstd.level"),
+        timestamp_type: match layers.text("message.timestamp.type").as_deref() {
+            Some("LogAppendTime") => TimestampType::LogAppendTime,
+            _ => TimestampType::CreateTime,
+        },
+        max_before_ms: layers.number("message.timestamp.before.max.ms"),
+        max_after_ms: layers.number("message.timestamp.after.max.ms"),
+        requires_key: compacts,
+    }
+}
