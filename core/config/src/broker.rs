@@ -31,7 +31,8 @@ impl BrokerConfig {
         let layers = Layers {
             broker: this_broker,
             cluster: cluster_default,
-            ..Layers::of_node(&node.given)
+            node: &node.given,
+            topic: None,
         };
         BrokerConfig {
             num_partitions: layers.number("num.partitions"),

@@ -38,11 +38,11 @@ pub(crate) struct Candidate<'a> {
 }
 
 impl<'a> Layers<'a> {
-    /// What a node knows before it has read the cluster's metadata.
-    pub(crate) fn of_node(node: &'a Overrides) -> Layers<'a> {
+    /// Nothing set anywhere.
+    pub(crate) const DEFAULTS: Self = {
         const NONE: &Overrides = &Overrides::new();
-        Layers { topic: None, broker: NONE, cluster: NONE, node }
-    }
+        Layers { topic: None, broker: NONE, cluster: NONE, node: NONE }
+    };
 
     /// Every say on a setting, the strongest first. The name counts for more than the place:
     /// `log.retention.ms` in a file beats `log.retention.hours` from anywhere.
@@ -59,10 +59,7 @@ impl<'a> Layers<'a> {
         own.into_iter().chain(names.iter().flat_map(move |name| self.on_broker(BROKER.row(name))))
     }
 
-    pub(crate) fn on_broker(
-        self,
-        setting: &'static Setting,
-    ) -> impl Iterator<Item = Candidate<'a>> {
+    fn on_broker(self, setting: &'static Setting) -> impl Iterator<Item = Candidate<'a>> {
         let places = [
             (self.broker, Source::Broker),
             (self.cluster, Source::Cluster),

@@ -8,8 +8,10 @@
 
 mod alter;
 mod broker;
+mod describe;
 mod layers;
 mod node;
+mod reference;
 mod setting;
 mod spelling;
 mod table;
@@ -18,11 +20,14 @@ mod value;
 
 use std::collections::BTreeMap;
 
-pub use alter::check_topic_overrides;
+pub use alter::{Alteration, Edit, Scope, check_topic_overrides};
 pub use broker::BrokerConfig;
+pub use describe::{Description, Synonym};
 pub use layers::Source;
 pub use node::{ConfigError, Host, Listener, NodeConfig};
+pub use reference::reference_page;
 pub use setting::{Kind, Origin, Setting, Support};
+pub use table::{broker_settings, topic_settings};
 pub use topic::TopicConfig;
 
 /// The settings that were set in one place, by name, as their text.

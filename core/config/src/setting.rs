@@ -63,6 +63,12 @@ pub(crate) enum Change {
     NotYetLive,
 }
 
+impl Change {
+    pub(crate) fn is_live(self) -> bool {
+        !matches!(self, Change::Restart | Change::NotYetLive)
+    }
+}
+
 /// Whose name a setting bears.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {

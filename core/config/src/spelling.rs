@@ -2,6 +2,7 @@
 
 use crate::setting::{Setting, Support};
 use crate::table::{BROKER, TOPIC, Table};
+use crate::value::Quoted;
 
 const TIME_UNITS: &[&str] = &[
     "ms", "millis", "s", "sec", "secs", "second", "seconds", "min", "mins", "minute", "minutes",
@@ -18,6 +19,12 @@ pub(crate) fn meant_for_broker(key: &str) -> Option<&'static str> {
 pub(crate) fn meant_for_topic(key: &str) -> Option<&'static str> {
     let heir = TOPIC.iter().find(|setting| setting.inherits.contains(&key));
     heir.map(|setting| setting.name).or_else(|| nearest(&TOPIC, key))
+}
+
+/// Says that a key is not a setting of its kind of resource.
+pub(crate) fn unknown(key: &str, resource: &str, meant: Option<&str>) -> String {
+    let hint = meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default();
+    format!("{} is not a {resource} setting{hint}", Quoted::new(key))
 }
 
 fn nearest(table: &Table, key: &str) -> Option<&'static str> {

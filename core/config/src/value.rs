@@ -1,5 +1,6 @@
 //! From a setting's text to its value, and back.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::setting::{Allowed, Kind, Setting, Support};
@@ -49,7 +50,7 @@ impl Setting {
             Kind::Long => Value::Integer(text.parse().ok()?),
             Kind::Double => Value::Real(text.parse().ok().filter(|real: &f64| real.is_finite())?),
             Kind::String | Kind::Class | Kind::Password => Value::Text(text.to_owned()),
-            Kind::List => Value::List(items(text).map(str::to_owned).collect()),
+            Kind::List => Value::List(distinct(items(text)).map(str::to_owned).collect()),
         })
     }
 
@@ -127,6 +128,12 @@ fn is_replica(text: &str) -> bool {
 pub(crate) fn items(text: &str) -> impl Iterator<Item = &str> {
     let text = text.trim();
     text.split(',').map(str::trim).filter(move |_| !text.is_empty())
+}
+
+/// Each item where it first comes.
+pub(crate) fn distinct<'a>(items: impl Iterator<Item = &'a str>) -> impl Iterator<Item = &'a str> {
+    let mut seen = BTreeSet::new();
+    items.filter(move |&item| seen.insert(item))
 }
 
 /// As Kafka describes a value.

@@ -40,7 +40,7 @@ pub(super) fn cautions(given: &Given, config: &NodeConfig) -> Vec<String> {
             weakens(name, "at 1, a record may be on one disk however large the cluster grows");
         }
     }
-    let data_key = if given.has("log.dirs") { "log.dirs" } else { "log.dir" };
+    let data_key = given.log_dirs_key();
     let directories = config.log_dirs.iter().map(|directory| (data_key, directory));
     let metadata = config.metadata_log_dir.iter().map(|directory| ("metadata.log.dir", directory));
     for (name, directory) in directories.chain(metadata).filter(|(_, path)| is_temporary(path)) {

@@ -83,11 +83,16 @@ impl Given {
     }
 
     pub(super) fn layers(&self) -> Layers<'_> {
-        Layers::of_node(&self.values)
+        Layers { node: &self.values, ..Layers::DEFAULTS }
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
         self.values.contains_key(name)
+    }
+
+    /// Which of the two settings names the data directories.
+    pub(super) fn log_dirs_key(&self) -> &'static str {
+        if self.has("log.dirs") { "log.dirs" } else { "log.dir" }
     }
 
     /// A line about a setting, which says where it was given. `what` reads on from its name.
@@ -149,11 +154,10 @@ fn read_override(argument: &str) -> Result<Entry, ConfigError> {
 /// A warning, unless the key is a near miss: then its writer counts on an effect that it would not
 /// have. The value is never shown, as it may be a plug-in's secret.
 fn judge_unknown(key: &str, place: &str) -> Result<String, ConfigError> {
-    let shown = Quoted::new(key);
-    match spelling::meant_for_broker(key) {
-        Some(meant) => Err(ConfigError(format!(
-            "{place}: {shown} is not a broker setting; did you mean {meant}?"
-        ))),
-        None => Ok(format!("{place}: {shown} is not a setting that Ottla knows, and is ignored")),
+    let meant = spelling::meant_for_broker(key);
+    let unknown = spelling::unknown(key, "broker", meant);
+    match meant {
+        Some(_) => Err(ConfigError(format!("{place}: {unknown}"))),
+        None => Ok(format!("{place}: {unknown}, and is ignored")),
     }
 }

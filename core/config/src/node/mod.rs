@@ -46,7 +46,7 @@ pub struct NodeConfig {
     /// Whether a blank node may found a cluster without `--new-cluster`. It may if it cannot be
     /// the wiped member of another: it advertises only loopback, or is its own whole quorum.
     pub founds_unasked: bool,
-    /// The settings as they were given, which live changes are laid over.
+    /// The settings that the node started with, which live changes are laid over.
     pub(crate) given: Arc<Overrides>,
 }
 
@@ -84,8 +84,10 @@ impl NodeConfig {
         let shards = layers
             .optional_number("num.shards")
             .unwrap_or((host.cores / 2).clamp(1, MAX_DEFAULT_SHARDS));
-        let default_memory =
-            (shards as u64 * DEFAULT_SHARD_MEMORY_BYTES).min(host.memory_bytes / 4);
+        let memory_bytes = layers.optional_number("memory.budget.bytes").unwrap_or_else(|| {
+            let bytes = (shards as u64 * DEFAULT_SHARD_MEMORY_BYTES).min(host.memory_bytes / 4);
+            bytes.max(MIN_MEMORY_BYTES as u64) as usize
+        });
 
         let config = NodeConfig {
             node_id,
@@ -94,9 +96,7 @@ impl NodeConfig {
             log_dirs: log_dirs(&given)?,
             metadata_log_dir: layers.text("metadata.log.dir").map(PathBuf::from),
             shards,
-            memory_bytes: layers
-                .optional_number("memory.budget.bytes")
-                .unwrap_or(default_memory.max(MIN_MEMORY_BYTES as u64) as usize),
+            memory_bytes,
             journal_bytes: layers.number("log.journal.bytes"),
             metadata_snapshot_bytes: layers
                 .number("metadata.log.max.record.bytes.between.snapshots"),
@@ -110,7 +110,7 @@ impl NodeConfig {
                 layers.number("log.retention.check.interval.ms"),
             ),
             founds_unasked,
-            given: Arc::new(given.values.clone()),
+            given: Arc::new(settled(&given, node_id, shards, memory_bytes)),
         };
         warnings.extend(cautions::cautions(&given, &config));
         Ok((config, warnings))
@@ -126,8 +126,24 @@ impl NodeConfig {
     }
 }
 
+/// What was given, and what follows from it or from the machine, so that it is described too.
+fn settled(given: &Given, node_id: BrokerId, shards: usize, memory_bytes: usize) -> Overrides {
+    let mut values = given.values.clone();
+    let mut settle = |name: &str, text| values.insert(name.to_owned(), text);
+    settle("node.id", node_id.to_string());
+    settle("broker.id", node_id.to_string());
+    settle("num.shards", shards.to_string());
+    settle("memory.budget.bytes", memory_bytes.to_string());
+    if !given.has("listeners") && (given.has("host.name") || given.has("port")) {
+        let [host, port] =
+            ["host.name", "port"].map(|name| given.layers().text(name).unwrap_or_default());
+        settle("listeners", format!("PLAINTEXT://{host}:{port}"));
+    }
+    values
+}
+
 fn log_dirs(given: &Given) -> Result<Vec<PathBuf>, ConfigError> {
-    let key = if given.has("log.dirs") { "log.dirs" } else { "log.dir" };
+    let key = given.log_dirs_key();
     let directories: Vec<_> = given.layers().list(key).into_iter().map(PathBuf::from).collect();
     let mut seen = BTreeSet::new();
     match directories.iter().find(|&directory| !seen.insert(directory)) {

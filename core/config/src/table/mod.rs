@@ -33,6 +33,16 @@ pub(crate) static BROKER: LazyLock<Table> = LazyLock::new(|| {
 
 pub(crate) static TOPIC: LazyLock<Table> = LazyLock::new(|| Table::of(&[topic::SETTINGS]));
 
+/// Every row of a broker's table, in order of name.
+pub fn broker_settings() -> impl Iterator<Item = &'static Setting> {
+    BROKER.iter()
+}
+
+/// Every row of a topic's table, in order of name.
+pub fn topic_settings() -> impl Iterator<Item = &'static Setting> {
+    TOPIC.iter()
+}
+
 /// The settings of one kind of resource, by name.
 pub(crate) struct Table(BTreeMap<&'static str, &'static Setting>);
 
@@ -75,6 +85,6 @@ pub(crate) fn broker_key(key: &str) -> Option<&'static Setting> {
 }
 
 /// What follows `listener.name.<listener>.`, in a key that is for one listener.
-pub(crate) fn without_listener(key: &str) -> Option<&str> {
+fn without_listener(key: &str) -> Option<&str> {
     Some(key.strip_prefix("listener.name.")?.split_once('.')?.1)
 }
