@@ -135,7 +135,6 @@ impl Image {
     }
 
     pub(crate) fn set_version(&mut self, version: u64) {
-        assert!(version > self.version, "entries are replayed once, in order");
         self.version = version;
     }
 

@@ -7,6 +7,9 @@ use ottla_wire::{ApiError, ErrorCode};
 /// Leaves room for a dash and a five-digit partition index in a file name of 255 bytes.
 const MAX_LEN: usize = 249;
 
+/// What Kafka calls its metadata log. No topic may have this name.
+pub(crate) const METADATA_LOG: &str = "__cluster_metadata";
+
 /// Accepts the names that Kafka accepts, none of which can reach outside a directory.
 pub fn check(name: &str) -> Result<(), ApiError> {
     let is_legal = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
@@ -15,7 +18,9 @@ pub fn check(name: &str) -> Result<(), ApiError> {
     } else if name == "." || name == ".." {
         format!("A topic cannot be named {name:?}.")
     } else if let Some(letter) = name.chars().find(|&letter| !is_legal(letter)) {
-        format!("A topic's name cannot hold {letter:?}; use ASCII letters, digits, '.', '_' and '-'.")
+        format!(
+            "A topic's name cannot hold {letter:?}; use ASCII letters, digits, '.', '_' and '-'."
+        )
     } else if name.len() > MAX_LEN {
         format!("A topic's name has at most {MAX_LEN} characters, and this has {}.", name.len())
     } else {

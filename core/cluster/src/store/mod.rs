@@ -1,0 +1,205 @@
+//! A voter's vote, log and snapshot: all in memory, and durable when flushed.
+
+mod contents;
+mod files;
+mod layout;
+
+use std::cell::{Cell, Ref, RefCell};
+use std::future::pending;
+use std::rc::Rc;
+use std::time::Duration;
+
+use ottla_machine::sync::{Promised, Signal, promise};
+use ottla_machine::{DiskError, DiskErrorKind, Io, probe};
+use ottla_wire::{ClusterId, DirectoryId};
+use tokio::sync::Mutex;
+
+pub(crate) use self::contents::*;
+use self::files::{Directory, Files};
+use self::layout::Opening;
+use crate::{OpenError, OpenOptions};
+
+/// On a full disk, a snapshot is tried this often, since it may give room back.
+const FULL_DISK_SNAPSHOT_BYTES: u64 = files::ROOM_BYTES / 16;
+const FULL_DISK_PAUSE: Duration = Duration::from_millis(500);
+
+/// Any disk error but a lack of room ends the node, so nothing here returns one.
+#[derive(Clone)]
+pub(crate) struct Store(Rc<State>);
+
+struct State {
+    io: Io,
+    contents: RefCell<Contents>,
+    /// What `contents` holds and the files do not.
+    unwritten: RefCell<Vec<Change>>,
+    files: Mutex<Files>,
+    snapshot_bytes: u64,
+    /// How much more may be appended before a snapshot is due.
+    bytes_to_snapshot: Cell<u64>,
+    appended: Signal,
+}
+
+impl Store {
+    /// Recovers the store or founds a cluster. All that it then holds is durable.
+    pub(crate) async fn open(io: &Io, options: &OpenOptions) -> Result<Store, OpenError> {
+        let (path, node) = (&options.directory, options.node_id);
+        let (files, contents) = match Directory::read(io, path).await? {
+            Some((_, Contents { owner, .. })) if owner.node != node => {
+                let directory = path.clone();
+                return Err(OpenError::OtherNode { directory, owner: owner.node, this: node });
+            }
+            Some((directory, contents)) => directory.resume(contents).await?,
+            None if options.may_found => {
+                let founder = VoterId { node, disk: DirectoryId::from_random(io.random()) };
+                let cluster = ClusterId::from_random(io.random());
+                let contents = Contents::founding(founder, cluster);
+                let files = Files::found(io, path, &contents).await?;
+                tracing::info!(%cluster, "founded a new cluster");
+                (files, contents)
+            }
+            None => return Err(OpenError::Blank),
+        };
+        Ok(Store(Rc::new(State {
+            io: io.clone(),
+            contents: RefCell::new(contents),
+            unwritten: RefCell::default(),
+            files: Mutex::new(files),
+            snapshot_bytes: options.snapshot_bytes.max(1),
+            bytes_to_snapshot: Cell::new(options.snapshot_bytes.max(1)),
+            appended: Signal::default(),
+        })))
+    }
+
+    pub(crate) fn contents(&self) -> Ref<'_, Contents> {
+        self.0.contents.borrow()
+    }
+
+    /// Takes effect in memory at once, and on the disk with the next flush.
+    pub(crate) fn change(&self, change: Change) {
+        self.0.unwritten.borrow_mut().push(change.clone());
+        self.0.contents.borrow_mut().apply(change);
+    }
+
+    /// Ends once every change so far is durable.
+    pub(crate) fn flush(&self) -> Promised<()> {
+        self.in_turn(async |state, files| {
+            let changes = state.unwritten.borrow().clone();
+            if !changes.is_empty() {
+                let bytes = files.append(&changes).await?;
+                state.unwritten.borrow_mut().drain(..changes.len());
+                state.bytes_to_snapshot.update(|left| left.saturating_sub(bytes));
+                state.appended.notify();
+            }
+            Ok(())
+        })
+    }
+
+    /// The room that would be left after so many more bytes, or `None` if they do not fit. Renews
+    /// it first, if the disk allows.
+    pub(crate) fn room_after(&self, bytes: u64) -> Promised<Option<u64>> {
+        self.in_turn(async move |state, files| {
+            if !files.renew_room(bytes).await? {
+                probe!("metadata room not renewed");
+                state.bytes_to_snapshot.update(|left| left.min(FULL_DISK_SNAPSHOT_BYTES));
+            }
+            Ok(files.room().checked_sub(bytes))
+        })
+    }
+
+    /// Waits until the log has grown enough to be worth replacing with a snapshot.
+    pub(crate) async fn snapshot_due(&self) {
+        self.0.appended.wait_while(|| self.0.bytes_to_snapshot.get() > 0).await;
+        self.0.bytes_to_snapshot.set(self.0.snapshot_bytes);
+    }
+
+    /// Keeps a snapshot of this voter's own log. If there is no room to write it, nothing is lost:
+    /// the current generation still holds every entry.
+    pub(crate) fn keep_snapshot(&self, snapshot: Snapshot) -> Promised<()> {
+        self.adopt(snapshot);
+        self.in_turn(async |state, files| {
+            let (opening, covered) = state.opening();
+            if files.can_afford(&opening).await? {
+                probe!("metadata snapshot written");
+                state.begin_generation(files, opening, covered).await
+            } else {
+                probe!("metadata snapshot put off for lack of room");
+                Ok(())
+            }
+        })
+    }
+
+    /// Durably takes a leader's snapshot, in place of entries that this voter may never have had.
+    pub(crate) fn install_snapshot(&self, snapshot: Snapshot) -> Promised<()> {
+        self.adopt(snapshot);
+        self.in_turn(async |state, files| {
+            let (opening, covered) = state.opening();
+            state.begin_generation(files, opening, covered).await
+        })
+    }
+
+    /// Frees the memory of entries that the snapshot covers. The files drop them by themselves.
+    pub(crate) fn forget_entries_through(&self, last: EntryId) {
+        self.0.contents.borrow_mut().forget_entries_through(Some(last));
+    }
+
+    fn adopt(&self, snapshot: Snapshot) {
+        let mut contents = self.0.contents.borrow_mut();
+        if snapshot.last > contents.snapshot.last {
+            contents.snapshot = snapshot;
+        }
+    }
+
+    /// Runs a job on the files after all earlier ones. It has a flow of its own, so that it is
+    /// never dropped half done.
+    fn in_turn<T: 'static>(
+        &self,
+        job: impl AsyncFn(&State, &mut Files) -> Result<T, DiskError> + 'static,
+    ) -> Promised<T> {
+        let (state, (promise, result)) = (self.0.clone(), promise());
+        self.0.io.spawn(async move {
+            let mut files = state.files.lock().await;
+            loop {
+                match job(&state, &mut files).await {
+                    Ok(value) => return promise.keep(value),
+                    Err(error) if error.kind == DiskErrorKind::Full => {
+                        probe!("metadata write waits for room");
+                        tracing::warn!(%error, "the metadata log waits for room on its disk");
+                        state.io.sleep(FULL_DISK_PAUSE).await;
+                    }
+                    Err(error) => {
+                        probe!("metadata disk failed");
+                        state.io.exit(Err(format!(
+                            "the metadata log cannot be written: {error}; \
+                             check the disk, then start the node again"
+                        )));
+                        // The lock stays held: a second sync could succeed and have written nothing.
+                        return pending().await;
+                    }
+                }
+            }
+        });
+        result
+    }
+}
+
+impl State {
+    /// The start of a new generation, and how many of the unwritten changes it holds.
+    fn opening(&self) -> (Opening, usize) {
+        let opening = Opening::new(self.io.random(), &self.contents.borrow().trimmed());
+        (opening, self.unwritten.borrow().len())
+    }
+
+    async fn begin_generation(
+        &self,
+        files: &mut Files,
+        opening: Opening,
+        covered: usize,
+    ) -> Result<(), DiskError> {
+        let checkpoint_bytes = opening.checkpoint_bytes();
+        files.begin_generation(opening).await?;
+        self.unwritten.borrow_mut().drain(..covered);
+        // Waiting for as much log as the snapshot is long keeps the total work linear.
+        self.bytes_to_snapshot.set(self.snapshot_bytes.max(checkpoint_bytes));
+        Ok(())
+    }
+}
