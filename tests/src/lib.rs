@@ -1,1 +1,20 @@
-//! Black-box tests of the ottla binary.
+//! What the black-box tests, the crash harness and the benchmark share: the real binary as a
+//! process, and a small blocking connection that speaks Kafka's protocol to it.
+//!
+//! The connection retries nothing and hides nothing, unlike a real client, so that a test sees
+//! exactly what the broker said.
+
+pub mod batch;
+mod connection;
+pub mod crash;
+mod node;
+mod process;
+mod requests;
+pub mod wait;
+
+pub use connection::{Connection, frame};
+pub use node::{Launch, Node, binary, free_port, segments};
+pub use process::Process;
+pub use requests::{
+    PRODUCE_VERSION, Resource, Settings, accepted, acknowledgements, produce_request, refusal,
+};

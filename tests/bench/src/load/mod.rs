@@ -1,0 +1,176 @@
+//! The load generator, which knows a broker only by its address.
+
+mod consumer;
+pub(crate) mod latency;
+mod producer;
+mod script;
+
+use std::sync::OnceLock;
+use std::thread::{self, ScopedJoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use hdrhistogram::Histogram;
+use ottla_tests::{Connection, wait};
+
+use self::consumer::Consumer;
+use self::producer::Producer;
+use self::script::Script;
+use crate::workload::{Kind, Shape, Syncing, Workload};
+
+/// A run ends at whichever it reaches first.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub(crate) duration: Duration,
+    pub(crate) bytes: u64,
+}
+
+/// A run as its clients saw it.
+#[derive(Clone, Copy)]
+pub(crate) struct Outcome {
+    /// Unknown where the clients ran in a process of their own.
+    pub(crate) records: Option<u64>,
+    pub(crate) per_second: f64,
+    pub(crate) p50_ms: f64,
+    pub(crate) p99_ms: f64,
+}
+
+/// One run of a workload, on a topic of its own.
+pub(crate) struct Load {
+    pub(crate) topic: String,
+    pub(crate) shape: Shape,
+    address: String,
+    limits: Limits,
+    script: Script,
+    producers: Vec<Producer>,
+}
+
+impl Load {
+    /// Does all that is not to be measured: creates the topic, encodes the requests, connects the
+    /// producers, and for a workload that only reads, fills the topic.
+    pub(crate) fn prepare(
+        address: &str,
+        workload: Workload,
+        syncing: Syncing,
+        limits: Limits,
+    ) -> Result<Self> {
+        let shape = workload.shape();
+        let topic = format!("bench-{workload}-{:08x}", rand::random::<u32>());
+        let mut admin = Connection::open(address)?;
+        admin.create_topic(&topic, shape.partitions, &[syncing.topic_setting()])?;
+        wait::until("every partition to have a leader", || {
+            Ok(admin.list_offsets(&topic, 0..shape.partitions, -1).is_ok())
+        })?;
+        let script = Script::new(&topic, shape)?;
+        let producers = (0..shape.producers)
+            .map(|_| Producer::connect(address, &script, shape.partitions))
+            .collect::<Result<_>>()?;
+        let mut load =
+            Self { topic, shape, address: address.to_owned(), limits, script, producers };
+        if let Kind::Read = shape.kind {
+            produce(&mut load.producers, limits)?;
+        }
+        Ok(load)
+    }
+
+    pub(crate) fn run(&mut self) -> Result<Outcome> {
+        let start = Instant::now();
+        match self.shape.kind {
+            Kind::Produce => {
+                let latencies = produce(&mut self.producers, self.limits)?;
+                Ok(Outcome::new(records(&self.producers), start.elapsed(), &latencies))
+            }
+            Kind::Tail => self.tail(start),
+            Kind::Read => self.read(start),
+            Kind::Latency(rate) => {
+                latency::run(&self.address, &self.topic, self.shape, rate, self.limits.duration)
+            }
+        }
+    }
+
+    /// The size of the batches that the broker has acknowledged.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.producers.iter().map(|producer| producer.bytes).sum()
+    }
+
+    /// Checks that the topic holds exactly what was acknowledged.
+    pub(crate) fn verify(&self) -> Result<()> {
+        let acknowledged = records(&self.producers);
+        match self.shape.kind {
+            // These clients keep their own count.
+            Kind::Latency(_) => return Ok(()),
+            Kind::Produce => self.consumer()?.read(|| Some(acknowledged))?,
+            // The run itself has read and checked every record.
+            Kind::Tail | Kind::Read => {}
+        }
+        let mut admin = Connection::open(&self.address)?;
+        let stored: i64 =
+            admin.list_offsets(&self.topic, 0..self.shape.partitions, -1)?.iter().sum();
+        ensure!(
+            stored as u64 == acknowledged,
+            "{stored} records stored, {acknowledged} acknowledged"
+        );
+        Ok(())
+    }
+
+    fn tail(&mut self, start: Instant) -> Result<Outcome> {
+        let mut consumer =
+            Consumer::connect(&self.address, &self.topic, &self.script, self.shape.partitions)?;
+        let total = OnceLock::new();
+        let latencies = thread::scope(|scope| {
+            let following = scope.spawn(|| consumer.read(|| total.get().copied()));
+            let latencies = produce(&mut self.producers, self.limits);
+            total.get_or_init(|| records(&self.producers));
+            join(following).and(latencies)
+        })?;
+        Ok(Outcome::new(records(&self.producers), consumer.progressed - start, &latencies))
+    }
+
+    /// One pass costs a broker too little to measure, so this makes as many as time allows.
+    fn read(&self, start: Instant) -> Result<Outcome> {
+        let (mut consumer, stored) = (self.consumer()?, records(&self.producers));
+        let mut read = 0;
+        while read == 0 || start.elapsed() < self.limits.duration {
+            consumer.read(|| Some(stored))?;
+            read += stored;
+        }
+        Ok(Outcome::new(read, start.elapsed(), &consumer.latencies))
+    }
+
+    fn consumer(&self) -> Result<Consumer<'_>> {
+        Consumer::connect(&self.address, &self.topic, &self.script, self.shape.partitions)
+    }
+}
+
+impl Outcome {
+    fn new(records: u64, elapsed: Duration, latencies_us: &Histogram<u64>) -> Self {
+        Self {
+            records: Some(records),
+            per_second: records as f64 / elapsed.as_secs_f64(),
+            p50_ms: latencies_us.value_at_quantile(0.5) as f64 / 1e3,
+            p99_ms: latencies_us.value_at_quantile(0.99) as f64 / 1e3,
+        }
+    }
+}
+
+/// Runs each producer on a thread of its own, and gathers their latencies.
+fn produce(producers: &mut [Producer], limits: Limits) -> Result<Histogram<u64>> {
+    let deadline = Instant::now() + limits.duration;
+    let share = limits.bytes / producers.len() as u64;
+    thread::scope(|scope| {
+        let running: Vec<_> = producers
+            .iter_mut()
+            .map(|producer| scope.spawn(move || producer.run(deadline, share)))
+            .collect();
+        running.into_iter().try_for_each(join)
+    })?;
+    Ok(producers.iter().fold(Histogram::new(3)?, |all, producer| all + &producer.latencies))
+}
+
+fn records(producers: &[Producer]) -> u64 {
+    producers.iter().map(|producer| producer.records).sum()
+}
+
+fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}

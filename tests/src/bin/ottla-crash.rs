@@ -1,0 +1,57 @@
+//! The crash harness as a command.
+
+use anyhow::{Result, ensure};
+use clap::{Args, Parser, value_parser};
+use ottla_tests::crash::{self, Fault, Plan, Tally};
+use ottla_tests::wait;
+
+/// Does to a real node what machines do, and checks that it keeps every acknowledged record.
+///
+/// It tests the binary at OTTLA_BIN, or else builds one.
+#[derive(Parser)]
+enum Command {
+    /// Kill a node with SIGKILL under load
+    Kill(Rounds),
+    /// Cut the power to a node's disk, a loop-mounted image, under load (needs root)
+    PowerCut {
+        #[command(flatten)]
+        rounds: Rounds,
+        /// Turn syncing off, and fail unless that loses records, which shows that the cuts are real
+        #[arg(long)]
+        no_sync: bool,
+    },
+    /// Fill a node's disk, a loop-mounted image (needs root)
+    FullDisk,
+}
+
+#[derive(Args)]
+struct Rounds {
+    /// How many crashes
+    #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// About the most that is sent before each crash
+    #[arg(long, default_value_t = 64, value_parser = value_parser!(u64).range(1..=512))]
+    mib: u64,
+}
+
+fn main() -> Result<()> {
+    let command = Command::parse();
+    ottla_tests::binary()?;
+    wait::fail_on_interrupt()?;
+    let (fault, Rounds { rounds, mib }, syncing) = match command {
+        Command::Kill(rounds) => (Fault::Kill, rounds, true),
+        Command::PowerCut { rounds, no_sync } => (Fault::PowerCut, rounds, !no_sync),
+        Command::FullDisk => return crash::full_disk::run(),
+    };
+    let Tally { acknowledged, lost, retried } =
+        crash::run(Plan { fault, rounds, syncing, round_bytes: mib << 20 })?;
+    println!(
+        "{rounds} rounds: {acknowledged} records acknowledged, {lost} lost, none repeated; \
+         {retried} batches retried"
+    );
+    ensure!(
+        syncing || lost > 0,
+        "a node that does not sync lost nothing, so the cuts prove nothing"
+    );
+    Ok(())
+}
