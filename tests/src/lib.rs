@@ -16,5 +16,6 @@ pub use connection::{Connection, frame};
 pub use node::{Launch, Node, binary, free_port, segments};
 pub use process::Process;
 pub use requests::{
-    PRODUCE_VERSION, Resource, Settings, accepted, acknowledgements, produce_request, refusal,
+    FETCH_VERSION, PRODUCE_VERSION, Resource, Settings, accepted, acknowledgements,
+    produce_request, refusal,
 };

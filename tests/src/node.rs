@@ -41,6 +41,10 @@ impl Launch {
         self
     }
 
+    pub fn set_all(self, settings: Settings) -> Self {
+        settings.iter().fold(self, |launch, (key, value)| launch.set(key, value))
+    }
+
     pub fn argument(mut self, argument: &str) -> Self {
         self.arguments.push(argument.to_owned());
         self
@@ -110,7 +114,7 @@ pub struct Node {
 impl Node {
     /// Starts a fresh node with these settings.
     pub fn start(settings: Settings) -> Result<Self> {
-        settings.iter().fold(Launch::new()?, |launch, (key, value)| launch.set(key, value)).start()
+        Launch::new()?.set_all(settings).start()
     }
 
     pub fn connect(&self) -> Result<Connection> {

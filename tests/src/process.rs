@@ -36,6 +36,13 @@ impl Process {
         Ok(log)
     }
 
+    /// A size that Linux reports for the process, such as `VmRSS`.
+    pub fn memory_mib(&self, field: &str) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
+        let kib = status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().nth(1));
+        Ok(kib.with_context(|| format!("the process has no {field}"))?.parse::<f64>()? / 1024.0)
+    }
+
     /// Waits for the first line that holds `text`.
     pub fn wait_for_line(&mut self, text: &str) -> Result<String> {
         wait::for_value(&format!("{text:?} in the log"), || {

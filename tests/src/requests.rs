@@ -30,7 +30,8 @@ use crate::{Connection, wait};
 
 /// The last version that names topics rather than giving their ids.
 pub const PRODUCE_VERSION: i16 = 12;
-const FETCH_VERSION: i16 = 12;
+/// Likewise.
+pub const FETCH_VERSION: i16 = 12;
 const TIMEOUT_MS: i32 = 60_000;
 
 /// Keys and their values.

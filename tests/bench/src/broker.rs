@@ -10,8 +10,6 @@ use clap::ValueEnum;
 use ottla_tests::{Connection, Launch, Process, free_port, segments, wait};
 use tempfile::TempDir;
 
-use crate::machine;
-
 /// Ottla starts to move records from its journal to their segments within this time.
 const WRITE_BEHIND: Duration = Duration::from_millis(2500);
 
@@ -75,7 +73,7 @@ impl Broker {
         })?;
         let milliseconds = executed.elapsed().as_secs_f64() * 1e3;
         wait::sleep(Duration::from_secs(1))?;
-        let start = Start { milliseconds, idle_mib: machine::resident_mib(process.id())? };
+        let start = Start { milliseconds, idle_mib: process.memory_mib("VmRSS")? };
         Ok((Self { system, address, process, home, _launch: launch }, start))
     }
 

@@ -91,20 +91,7 @@ pub(crate) fn prime_page_cache(directory: &Path, bytes: u64) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn resident_mib(process: u32) -> Result<f64> {
-    status_mib(process, "VmRSS:")
-}
-
-pub(crate) fn peak_resident_mib(process: u32) -> Result<f64> {
-    status_mib(process, "VmHWM:")
-}
-
+/// Makes `VmHWM` start again from the memory that is resident now.
 pub(crate) fn reset_peak_resident(process: u32) -> Result<()> {
     Ok(fs::write(format!("/proc/{process}/clear_refs"), "5")?)
-}
-
-fn status_mib(process: u32, field: &str) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
-    let kib = status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().next());
-    Ok(kib.with_context(|| format!("process {process} has no {field}"))?.parse::<f64>()? / 1024.0)
 }

@@ -110,7 +110,7 @@ fn once(broker: &Broker, workload: Workload, syncing: Syncing, limits: Limits) -
     }
     let cpu_seconds = meter.stop()?;
     let process_seconds = machine::process_seconds(process)? - process_before;
-    let peak_mib = machine::peak_resident_mib(process)?;
+    let peak_mib = broker.process.memory_mib("VmHWM")?;
 
     load.verify()?;
     broker.remove(&load.topic)?;

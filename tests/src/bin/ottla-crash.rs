@@ -22,6 +22,8 @@ enum Command {
     },
     /// Fill a node's disk, a loop-mounted image (needs root)
     FullDisk,
+    /// Show by power cuts what each setting for syncing does (needs root)
+    FlushSettings,
 }
 
 #[derive(Args)]
@@ -42,6 +44,7 @@ fn main() -> Result<()> {
         Command::Kill(rounds) => (Fault::Kill, rounds, true),
         Command::PowerCut { rounds, no_sync } => (Fault::PowerCut, rounds, !no_sync),
         Command::FullDisk => return crash::full_disk::run(),
+        Command::FlushSettings => return crash::flush_settings::run(),
     };
     let Tally { acknowledged, lost, retried } =
         crash::run(Plan { fault, rounds, syncing, round_bytes: mib << 20 })?;

@@ -1,6 +1,7 @@
 //! Crashes a node under load, round after round, and checks what it kept.
 
 mod audit;
+pub mod flush_settings;
 pub mod full_disk;
 mod image;
 mod producer;
