@@ -1,0 +1,14 @@
+import org.apache.kafka.server.config.AbstractKafkaConfig;
+import org.apache.kafka.server.config.QuotaConfig;
+import org.apache.kafka.storage.internals.log.LogConfig;
+
+/** Prints a line of "Broker NAME" or "Topic NAME" for every setting that Apache Kafka defines. */
+public final class SettingNames {
+    private SettingNames() {}
+
+    public static void main(String[] arguments) {
+        AbstractKafkaConfig.CONFIG_DEF.names().forEach(name -> System.out.println("Broker " + name));
+        QuotaConfig.brokerQuotaConfigs().names().forEach(name -> System.out.println("Broker " + name));
+        LogConfig.configDefCopy().names().forEach(name -> System.out.println("Topic " + name));
+    }
+}
