@@ -56,6 +56,7 @@ impl TopicConfig {
 fn batch_policy(layers: Layers<'_>, compacts: bool) -> BatchPolicy {
     BatchPolicy {
         max_message_bytes: layers.number("max.message.bytes"),
+        max_record_bytes: layers.number("max.decompressed.message.bytes"),
         compression: match layers.text("compression.type").as_deref() {
             Some("uncompressed") => Some(Compression::None),
             Some("gzip") => Some(Compression::Gzip),

@@ -30,6 +30,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     long("log.roll.jitter.ms").min(0).live().honoured("The default of a topic's `segment.jitter.ms`."),
     long("log.roll.ms").min(1).live().honoured("The default of a topic's `segment.ms`."),
     int("log.segment.bytes").default("1073741824").min(1_048_576).live().honoured("The default of a topic's `segment.bytes`."),
+    int("max.decompressed.message.bytes").default("2147483639").range(1, 2_147_483_639).live().honoured("The default of a topic's `max.decompressed.message.bytes`."),
     int("message.max.bytes").default("1048588").min(0).live().honoured("The default of a topic's `max.message.bytes`."),
     int("producer.id.expiration.ms").default("86400000").min(1).live().honoured("How long a partition remembers an idempotent producer that has stopped writing to \
              it."),
@@ -55,7 +56,6 @@ pub(super) const SETTINGS: &[Setting] = &[
     long("log.remote.copy.lag.bytes").default("-1").min(-1).live().unused(TIERS),
     long("log.remote.copy.lag.ms").default("0").min(-1).live().unused(TIERS),
     long("log.segment.delete.delay.ms").default("60000").min(0).live().unused(STORAGE),
-    int("max.decompressed.message.bytes").default("2147483639").range(1, 2_147_483_639).live().unused(INFLATION),
     int("remote.fetch.max.wait.ms").default("500").min(1).live().unused(TIERS),
     long("remote.list.offsets.request.timeout.ms").default("30000").min(1).live().unused(TIERS),
     long("remote.log.index.file.cache.total.size.bytes").default("1073741824").min(1).live().unused(TIERS),

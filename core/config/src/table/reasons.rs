@@ -5,7 +5,6 @@ pub(super) const CLUSTER: &str = "Ottla runs as one node so far";
 pub(super) const COMPACTION: &str = "Ottla does not compact logs yet";
 pub(super) const CORDON: &str = "Ottla places partitions in every data directory";
 pub(super) const GROUPS: &str = "Ottla has no consumer groups yet";
-pub(super) const INFLATION: &str = "Ottla has a bound of its own on what a batch inflates to";
 pub(super) const JVM: &str = "Ottla sizes its own threads, queues and buffers";
 pub(super) const LZ4: &str = "Ottla's lz4 has one level";
 pub(super) const METRICS: &str = "Ottla has no JMX or metrics reporters";

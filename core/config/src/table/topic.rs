@@ -47,6 +47,14 @@ pub(super) const SETTINGS: &[Setting] = &[
         .min(1)
         .internal()
         .honoured("For tests: `segment.bytes` without its minimum. It wins when set."),
+    int("max.decompressed.message.bytes")
+        .default("2147483639")
+        .range(1, 2_147_483_639)
+        .inherits(&["max.decompressed.message.bytes"])
+        .honoured(
+            "The largest record in a compressed batch, once it is inflated. Whatever this says, a \
+             whole batch may inflate to at most 64 MiB.",
+        ),
     int("max.message.bytes")
         .default("1048588")
         .min(0)
@@ -142,11 +150,6 @@ pub(super) const SETTINGS: &[Setting] = &[
         .min(1)
         .inherits(&["log.cleaner.max.compaction.lag.ms"])
         .unused(COMPACTION),
-    int("max.decompressed.message.bytes")
-        .default("2147483639")
-        .range(1, 2_147_483_639)
-        .inherits(&["max.decompressed.message.bytes"])
-        .unused(INFLATION),
     double("min.cleanable.dirty.ratio")
         .default("0.5")
         .allow(Allowed::Fraction(1.0))

@@ -50,6 +50,7 @@ fn a_topic_beats_its_broker_which_beats_the_cluster_which_beats_the_file() {
 fn a_brokers_names_and_a_topics_reach_the_same_fields() {
     let pairs = [
         ("message.max.bytes", "max.message.bytes", "500"),
+        ("max.decompressed.message.bytes", "max.decompressed.message.bytes", "600"),
         ("compression.type", "compression.type", "zstd"),
         ("log.message.timestamp.type", "message.timestamp.type", "LogAppendTime"),
         ("log.segment.bytes", "segment.bytes", "2000000"),
@@ -58,7 +59,7 @@ fn a_brokers_names_and_a_topics_reach_the_same_fields() {
     ];
     let config = topic("", &pairs.map(|(_, key, text)| (key, text)));
     assert_eq!(config, topic(&pairs.map(|(key, _, text)| format!("{key}={text}\n")).concat(), &[]));
-    assert_eq!(config.batch.max_message_bytes, 500);
+    assert_eq!((config.batch.max_message_bytes, config.batch.max_record_bytes), (500, 600));
     assert_eq!(config.batch.compression, Some(Compression::Zstd));
     assert_eq!(config.batch.timestamp_type, TimestampType::LogAppendTime);
     assert_eq!((config.segment_bytes, config.flush_messages), (2_000_000, 9));
