@@ -5,3 +5,4 @@ mod full_disk;
 mod node;
 mod operations;
 mod recovery;
+mod settings;
