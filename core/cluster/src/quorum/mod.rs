@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{Fatal, RaftError};
-use openraft::{Config, Raft, RaftMetrics, SnapshotPolicy};
+use openraft::{Config, Raft, RaftMetrics, SnapshotPolicy, StepDownPolicy};
 use ottla_machine::{Flow, Io};
 use ottla_wire::{ApiError, ErrorCode};
 
@@ -82,6 +82,9 @@ fn config() -> Arc<Config> {
         // A lone voter elects itself at once, and has nobody to send heartbeats to.
         enable_tick: false,
         enable_pre_vote: Some(true),
+        // The other policy sleeps in a loop until the clock says so, which would spin on the pause
+        // that `FlowRuntime::sleep_until` skips.
+        removed_leader_step_down: StepDownPolicy::Never,
         // openraft counts entries, and the store counts bytes.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: 0,

@@ -126,7 +126,7 @@ impl Directory {
         disk.rename(self.spare(), self.file_of(self.generation + 1)).await?;
         disk.sync([self.path.clone()]).await?;
         self.generation += 1;
-        disk.rename(previous, self.spare()).await?;
+        disk.rename(previous, self.spare()).await.map_err(too_late_to_retry)?;
         Ok(opening.end)
     }
 
@@ -198,7 +198,8 @@ impl Files {
         let (disk, file) = (self.directory.io.disk(), self.directory.current());
         disk.write(file.clone(), self.end.position, vec![frame], WriteMode::Synced).await?;
         let (position, boundary) = end.boundary(self.boundaries_written);
-        disk.write(file, position, vec![boundary], WriteMode::Synced).await?;
+        let written = disk.write(file, position, vec![boundary], WriteMode::Synced).await;
+        written.map_err(too_late_to_retry)?;
         self.boundaries_written += 1;
         Ok(end.position - std::mem::replace(&mut self.end, end).position)
     }
@@ -224,6 +225,12 @@ impl Files {
         self.end = self.directory.begin_generation(opening).await?;
         Ok(())
     }
+}
+
+/// A job that lacks room is run again from its start, which is safe only while nothing on the disk
+/// vouches for its first attempt.
+fn too_late_to_retry(error: DiskError) -> DiskError {
+    DiskError { kind: DiskErrorKind::Other, ..error }
 }
 
 fn generation_and_len(entry: &DirectoryEntry) -> Option<(u64, u64)> {
