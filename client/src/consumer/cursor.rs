@@ -224,3 +224,6 @@ impl Cursor {
         self.route?.leader_epoch
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -43,3 +43,23 @@ fn murmur2(bytes: &[u8]) -> u32 {
     hash = (hash ^ hash >> 13).wrapping_mul(MULTIPLIER);
     hash ^ hash >> 15
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The hashes are what `Utils.murmur2` of kafka-clients 4.4 returns.
+    #[test]
+    fn keys_of_every_tail_length_hash_as_they_do_in_java() {
+        let keys: [&[u8]; 6] = [b"", b"a", b"ab", b"\xff\x80\x01", b"abcd", b"customer-4711"];
+        let hashes = [275646681, -1563381124, 316155434, 1034853807, -1323649548, -371840612];
+        assert_eq!(keys.map(|key| murmur2(key) as i32), hashes);
+    }
+
+    #[test]
+    fn records_without_keys_stay_on_a_partition_for_one_batch() {
+        let (mut sticky, mut picks) = (Sticky::default(), 0..);
+        let chosen = [(); 7].map(|()| sticky.choose(30, 100, || picks.next().unwrap()));
+        assert_eq!(chosen, [0, 0, 0, 1, 1, 1, 2]);
+    }
+}

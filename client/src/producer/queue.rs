@@ -369,3 +369,6 @@ fn proves_not_stored(error: &Error) -> bool {
             )
         )
 }
+
+#[cfg(test)]
+mod tests;

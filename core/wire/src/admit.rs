@@ -24,6 +24,8 @@ const NO_TIMESTAMP: Timestamp = Timestamp(-1);
 #[derive(Clone, Debug, PartialEq)]
 pub struct BatchPolicy {
     pub max_message_bytes: usize,
+    /// The most that one record of a compressed batch may inflate to.
+    pub max_record_bytes: usize,
     /// `None` keeps the producer's codec.
     pub compression: Option<Compression>,
     /// 1 to 9, or -1 for the codec's default.
@@ -189,12 +191,18 @@ fn check_records(
         TimestampType::LogAppendTime => (i64::MIN, i64::MAX),
     };
     let claims_broker_time = header.timestamp_type == TimestampType::LogAppendTime;
+    let is_compressed = header.compression != Compression::None;
+    let max_record_len = if is_compressed { policy.max_record_bytes } else { usize::MAX };
     let mut faults = Faults::default();
     let mut max_timestamp = NO_TIMESTAMP;
     for index in 0..header.record_count {
         let record = RecordView::take(&mut records, |_, _| {}).ok_or(BatchError::Record(index))?;
+        if record.len > max_record_len {
+            return Err(record_too_large(index, record.len, max_record_len));
+        }
         let timestamp = record.create_time(header);
         max_timestamp = max_timestamp.max(timestamp);
+        // Kafka lets this pass in an uncompressed batch, whose readers then see wrong offsets.
         if record.offset_delta != index {
             faults.add(index, Fault::Offset(record.offset_delta));
         } else if policy.requires_key && record.key.is_none() {
@@ -211,6 +219,14 @@ fn check_records(
         return Err(BatchError::TrailingBytes(header.record_count).into());
     }
     faults.into_result().map(|()| max_timestamp)
+}
+
+#[cold]
+fn record_too_large(index: i32, len: usize, limit: usize) -> Rejection {
+    invalid(format!(
+        "record {index} of the batch inflates to {len} bytes and the topic allows {limit}; \
+         send less, or raise max.decompressed.message.bytes"
+    ))
 }
 
 fn recompress(
@@ -275,14 +291,14 @@ impl From<BatchError> for Rejection {
     #[cold]
     fn from(error: BatchError) -> Self {
         let code = match error {
-            BatchError::Incomplete | BatchError::Length(_) | BatchError::Crc { .. } => {
-                ErrorCode::CorruptMessage
-            }
-            BatchError::InflatesTooFar => ErrorCode::MessageTooLarge,
+            BatchError::Length(_) | BatchError::Crc { .. } => ErrorCode::CorruptMessage,
+            // Kafka has no code of its own for these.
+            BatchError::Incomplete
+            | BatchError::UnknownCompression(_)
+            | BatchError::Compressed(_) => ErrorCode::UnknownServerError,
             BatchError::Magic(_)
             | BatchError::OffsetDelta(_)
-            | BatchError::UnknownCompression(_)
-            | BatchError::Compressed(_)
+            | BatchError::InflatesTooFar
             | BatchError::Record(_)
             | BatchError::TrailingBytes(_) => ErrorCode::InvalidRecord,
         };

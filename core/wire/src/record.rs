@@ -117,6 +117,8 @@ pub fn find_timestamp(
 
 /// A record where it lies.
 pub(crate) struct RecordView<'a> {
+    /// The length that it gives itself, which leaves out the length field.
+    pub(crate) len: usize,
     pub(crate) offset_delta: i32,
     timestamp_delta: i64,
     pub(crate) key: Option<&'a [u8]>,
@@ -132,7 +134,8 @@ impl<'a> RecordView<'a> {
         records: &mut &'a [u8],
         mut on_header: impl FnMut(&'a [u8], Option<&'a [u8]>),
     ) -> Option<Self> {
-        let (_attributes, mut fields) = take_nullable(records)??.split_first()?;
+        let record = take_nullable(records)??;
+        let (_attributes, mut fields) = record.split_first()?;
         let timestamp_delta = take_i64(&mut fields)?;
         let offset_delta = take_i32(&mut fields)?;
         let key = take_nullable(&mut fields)?;
@@ -140,7 +143,13 @@ impl<'a> RecordView<'a> {
         for _ in 0..u32::try_from(take_i32(&mut fields)?).ok()? {
             on_header(take_nullable(&mut fields)??, take_nullable(&mut fields)?);
         }
-        fields.is_empty().then_some(Self { offset_delta, timestamp_delta, key, value })
+        fields.is_empty().then_some(Self {
+            len: record.len(),
+            offset_delta,
+            timestamp_delta,
+            key,
+            value,
+        })
     }
 
     /// The time that the producer gave the record.
