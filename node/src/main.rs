@@ -1,1 +1,37 @@
-fn main() {}
+//! The `ottla` binary: a node, and the commands that talk to one.
+
+mod commands;
+mod driver;
+mod host;
+mod logging;
+mod start;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+#[command(version, about)]
+enum Command {
+    /// Run a node
+    Start(start::Start),
+    #[command(flatten)]
+    Client(commands::Command),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Start(start) => start.run(),
+        Command::Client(command) => commands::run(command),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
