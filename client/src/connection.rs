@@ -243,6 +243,7 @@ async fn write_requests(
             None => Some(reply),
         };
         if let Err(error) = write_pieces(&mut socket, &pieces).await {
+            // Its caller must not be woken before the cause is known.
             unanswered.lock().unwrap().extend(due_when_written.map(|reply| (-1, reply)));
             return Err(error);
         }

@@ -24,7 +24,7 @@ pub enum Error {
     /// The broker answered with an error.
     #[error("{subject}: {}", explain(.error))]
     Broker { subject: String, error: ApiError },
-    #[error("gave up after {after:?}{}", .last.as_ref().map_or(String::new(), |last| format!(": {last}")))]
+    #[error("gave up after {after:?}{}", after_colon(.last.as_deref()))]
     TimedOut { after: Duration, last: Option<Box<Error>> },
     #[error(
         "{partition} has no offset {offset}: it has been deleted, or not yet written; \
@@ -97,6 +97,10 @@ pub(crate) fn check(
     let Some(code) = ErrorCode::try_from_code(code) else { return Ok(()) };
     let message = message.filter(|message| !message.is_empty()).map(StrBytes::to_string);
     Err(Error::broker(subject, ApiError { code, message }))
+}
+
+fn after_colon(error: Option<&Error>) -> String {
+    error.map_or(String::new(), |error| format!(": {error}"))
 }
 
 /// Many replies have no room for a message, so the codes that people meet most get one here.

@@ -38,7 +38,7 @@ impl Stage {
             }
         };
         let client = Client::connect(&address).await?;
-        let (admin, topic) = (client.admin(), format!("wire-test-{:x}", rand::random::<u64>()));
+        let (admin, topic) = (client.admin(), format!("client-test-{:x}", rand::random::<u64>()));
         let new = NewTopic::new(&topic).with_partitions(partitions);
         admin
             .create_topic(settings.iter().fold(new, |new, (k, v)| new.with_setting(*k, *v)))

@@ -18,7 +18,10 @@ use crate::{BATCH_HEADER_BYTES, BatchError};
 pub const MAX_INFLATED_BYTES: usize = 64 * 1024 * 1024;
 
 /// A thread gives back a buffer that an unusual batch has grown beyond this.
-const KEPT_BYTES: usize = 8 * 1024 * 1024;
+const KEPT_BYTES: usize = 8 * 1024 * 1024 + SPARE_BYTES;
+
+/// Keeps a codec's request for room just past the bound from doubling a buffer that is full.
+const SPARE_BYTES: usize = 128 * 1024;
 
 thread_local! {
     static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
@@ -123,7 +126,7 @@ impl Output {
         let end = self.len + len;
         if end > self.buffer.len() {
             // Unlike `resize`, this leaves pages untouched until they are written.
-            let mut larger = vec![0; end.next_power_of_two()];
+            let mut larger = vec![0; end.next_power_of_two() + SPARE_BYTES];
             larger[..self.len].copy_from_slice(&self.buffer[..self.len]);
             self.buffer = larger;
         }
