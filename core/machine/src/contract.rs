@@ -114,7 +114,8 @@ pub const BLOCK_BYTES: usize = 4096;
 ///
 /// A file's contents and length are durable once the file is synced. Its name, like a rename or a
 /// removal, is durable once the directory that holds it is synced. Until then a power cut may keep
-/// any part of what changed, and may leave garbage in its place. It never harms other bytes.
+/// any part of what changed, and may leave garbage in its place. It never harms other bytes, nor
+/// a durable byte that is written again with the value that it has.
 pub enum DiskOp {
     /// Creates the file if need be, and holds an exclusive lock on it until the process ends.
     Lock { path: FilePath },

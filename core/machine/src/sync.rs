@@ -52,34 +52,89 @@ impl<T> Future for Promised<T> {
 
 /// Tells flows that some state has changed, and that they should look at it again.
 #[derive(Default)]
-pub struct Signal {
-    waiting: RefCell<Vec<Waker>>,
+pub struct Signal(Rc<Listeners>);
+
+#[derive(Default)]
+struct Listeners {
+    notifications: Cell<u64>,
+    next_key: Cell<u64>,
+    waiting: RefCell<Vec<(u64, Waker)>>,
+}
+
+/// Ends at the first notification after it was made. Dropping it leaves nothing behind.
+pub struct Notified {
+    listeners: Rc<Listeners>,
+    seen: u64,
+    key: Option<u64>,
 }
 
 impl Signal {
     pub fn notify(&self) {
-        self.waiting.borrow_mut().drain(..).for_each(Waker::wake);
+        self.0.notifications.update(|count| count + 1);
+        self.0.waiting.borrow_mut().drain(..).for_each(|(_, waker)| waker.wake());
+    }
+
+    pub fn notified(&self) -> Notified {
+        Notified { listeners: self.0.clone(), seen: self.0.notifications.get(), key: None }
     }
 
     /// Runs the check now and after each notification, until it gives a value.
     pub async fn until<T>(&self, mut check: impl FnMut() -> Option<T>) -> T {
-        poll_fn(|context| match check() {
-            Some(value) => Poll::Ready(value),
-            None => {
-                let mut waiting = self.waiting.borrow_mut();
-                if !waiting.last().is_some_and(|last| last.will_wake(context.waker())) {
-                    waiting.push(context.waker().clone());
-                }
-                Poll::Pending
+        loop {
+            match check() {
+                Some(value) => return value,
+                None => self.notified().await,
             }
-        })
-        .await
+        }
     }
 
     /// Waits for as long as the condition holds.
     pub async fn wait_while(&self, mut condition: impl FnMut() -> bool) {
         self.until(|| (!condition()).then_some(())).await;
     }
+}
+
+impl Future for Notified {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        let Notified { listeners, seen, key } = self.get_mut();
+        if listeners.notifications.get() != *seen {
+            return Poll::Ready(());
+        }
+        let mut waiting = listeners.waiting.borrow_mut();
+        match key.and_then(|key| waiting.binary_search_by_key(&key, |entry| entry.0).ok()) {
+            Some(place) => waiting[place].1.clone_from(context.waker()),
+            None => {
+                let next = listeners.next_key.replace(listeners.next_key.get() + 1);
+                waiting.push((*key.insert(next), context.waker().clone()));
+            }
+        }
+        Poll::Pending
+    }
+}
+
+impl Drop for Notified {
+    fn drop(&mut self) {
+        let Some(key) = self.key else { return };
+        let mut waiting = self.listeners.waiting.borrow_mut();
+        if let Ok(place) = waiting.binary_search_by_key(&key, |entry| entry.0) {
+            waiting.remove(place);
+        }
+    }
+}
+
+/// Lets every flow that is awake run first.
+pub async fn yield_now() {
+    let mut yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 /// A bound on something that flows take and give back, such as bytes of memory. First come, first

@@ -1,3 +1,48 @@
 //! Segments, indexes, the journal, recovery and retention.
+//!
+//! A record is *appended* when it is in its log's tail, in memory. From there it goes two ways:
+//!
+//! - The `commit` flow makes it *durable*. One write to the journal does that for all the logs of
+//!   a directory; a log with much to commit syncs its own segment instead.
+//! - `write_behind` has it *written* to its segment, later and in a large piece.
+//!
+//! Now and then a `checkpoint` syncs the segments and saves what is known of each log, which frees
+//! the journal for reuse. After a crash, [`recover`] starts from the checkpoints, replays the
+//! journals, and checks only what follows.
+//!
+//! This crate knows nothing of leaders, replicas or requests.
 
 #![forbid(unsafe_code)]
+
+mod cache;
+mod checkpoint;
+mod commit;
+mod contents;
+mod directory;
+mod epochs;
+mod folder;
+mod identity;
+mod index;
+mod journal;
+mod layout;
+mod limits;
+mod log;
+mod read;
+mod recovery;
+mod reserve;
+mod scan;
+mod search;
+mod segment;
+mod store;
+mod tail;
+mod write_behind;
+
+pub use contents::Ledger;
+pub use epochs::Epochs;
+pub use folder::LogSpec;
+pub use identity::Claim;
+pub use log::{Log, LogError};
+pub use read::{Read, ReadLimits, Records};
+pub use recovery::{Catalog, Recovered, StartError, recover};
+pub use search::Found;
+pub use store::{DirectoryUsage, Store};

@@ -1,0 +1,292 @@
+//! One partition's log on one shard.
+
+use std::cell::{Cell, Ref, RefCell, RefMut};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ottla_config::TopicConfig;
+use ottla_machine::sync::{Notified, Signal};
+use ottla_machine::{DiskError, FilePath, Io, probe};
+use ottla_wire::{BatchHeader, Offset};
+
+use crate::checkpoint::{CheckpointState, Saved};
+use crate::commit::CommitState;
+use crate::contents::Contents;
+use crate::directory::{Condition, Directory, Offline};
+use crate::folder::LogId;
+use crate::read::Readers;
+use crate::tail::{Tail, TailBatch};
+use crate::write_behind::WriteState;
+use crate::{Epochs, Ledger, LogSpec, cache, checkpoint, commit, write_behind};
+
+/// An append-only sequence of batches. Each flow that works on logs keeps its own state here.
+pub struct Log<L: Ledger> {
+    pub(crate) id: LogId,
+    pub(crate) folder: FilePath,
+    pub(crate) directory: Rc<Directory<L>>,
+    pub(crate) contents: RefCell<Contents<L>>,
+    pub(crate) tail: RefCell<Tail>,
+    pub(crate) commit: CommitState,
+    pub(crate) write: WriteState,
+    pub(crate) checkpoint: CheckpointState,
+    pub(crate) readers: Readers,
+    config: RefCell<Arc<TopicConfig>>,
+    start: Cell<Offset>,
+    stage: Cell<Stage>,
+    roll_jitter: Cell<u64>,
+    /// Disk operations that name this log's folder. Deletion waits for them, because a new topic
+    /// may take the folder's name.
+    operations: Cell<usize>,
+    /// Notified when the committed offset or the start moves, or the log stops serving.
+    visible_change: Signal,
+    /// Notified when a write or a sync ends, too.
+    pub(crate) progress: Signal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// Its folder is not durable yet, so the journal could not replay into it.
+    Creating,
+    Open,
+    /// Recovery found less than was durable.
+    Damaged,
+    Deleted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LogError {
+    #[error("the partition has been deleted")]
+    Deleted,
+    #[error("the partition's disk is full; writes resume when there is room")]
+    Full,
+    #[error("the partition's storage is offline; the broker's log says why")]
+    Offline,
+    #[error("the offset is outside the log")]
+    OutOfRange,
+    #[error("the stored batch is damaged")]
+    Damaged,
+}
+
+/// Counts as one of a log's operations for as long as it lives.
+pub(crate) struct InUse<L: Ledger>(pub(crate) Rc<Log<L>>);
+
+impl<L: Ledger> Log<L> {
+    pub(crate) fn new(
+        directory: &Rc<Directory<L>>,
+        spec: &LogSpec,
+        saved: Saved<L>,
+        stage: Stage,
+    ) -> Rc<Log<L>> {
+        let end = saved.contents.end();
+        let log = Rc::new(Log {
+            id: saved.id,
+            folder: directory.path.join(spec.folder_name()).into(),
+            directory: directory.clone(),
+            tail: RefCell::new(Tail::new(end)),
+            commit: CommitState::new(end),
+            write: WriteState::new(end),
+            checkpoint: CheckpointState::new(&saved),
+            contents: RefCell::new(saved.contents),
+            readers: Readers::default(),
+            config: RefCell::new(spec.config.clone()),
+            start: Cell::new(spec.start),
+            stage: Cell::new(stage),
+            roll_jitter: Cell::new(directory.io.random()),
+            operations: Cell::new(0),
+            visible_change: Signal::default(),
+            progress: Signal::default(),
+        });
+        directory.add(&log);
+        log
+    }
+
+    pub fn config(&self) -> Ref<'_, TopicConfig> {
+        Ref::map(self.config.borrow(), |config| &**config)
+    }
+
+    pub fn set_config(self: &Rc<Self>, config: Arc<TopicConfig>) {
+        if *self.config.replace(config) != *self.config() {
+            commit::handle_new_config(self);
+        }
+    }
+
+    /// The first offset that may be read.
+    pub fn start(&self) -> Offset {
+        self.start.get()
+    }
+
+    /// The offset that the next record will get.
+    pub fn end(&self) -> Offset {
+        self.tail.borrow().end()
+    }
+
+    /// Records below this are synced, or only written if their topic asks for no more.
+    pub fn committed(&self) -> Offset {
+        self.tail.borrow().committed()
+    }
+
+    pub fn epochs(&self) -> Ref<'_, Epochs> {
+        Ref::map(self.contents.borrow(), |contents| &contents.epochs)
+    }
+
+    /// Changes that do not follow from a batch may be undone by a restart.
+    pub fn ledger(&self) -> RefMut<'_, L> {
+        RefMut::map(self.contents.borrow_mut(), |contents| &mut contents.ledger)
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.contents.borrow().segments_from(self.start()).map(|segment| segment.len).sum()
+    }
+
+    /// Ends when the committed offset or the start moves, or the log stops serving.
+    pub fn changed(&self) -> Notified {
+        self.visible_change.notified()
+    }
+
+    pub fn check_readable(&self) -> Result<(), LogError> {
+        match (self.stage.get(), self.directory.condition()) {
+            (Stage::Deleted, _) => Err(LogError::Deleted),
+            (Stage::Damaged, _) | (_, Condition::Offline) => Err(LogError::Offline),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check_writable(&self) -> Result<(), LogError> {
+        self.check_readable()?;
+        match (self.stage.get(), self.directory.condition()) {
+            (Stage::Open, Condition::Online) => Ok(()),
+            _ => Err(LogError::Full),
+        }
+    }
+
+    /// Takes a batch whose base offset is the log's end, and sets it on its way to the disk.
+    pub fn append(self: &Rc<Self>, header: &BatchHeader, bytes: Bytes) {
+        assert_eq!(self.check_writable(), Ok(()), "the caller checks before it appends");
+        assert_eq!(header.len, bytes.len(), "the header describes the batch");
+        let now = self.io().wall_clock();
+        let config = self.config();
+        let mut contents = self.contents.borrow_mut();
+        if contents.active().should_roll(header, &config, self.roll_jitter.get(), now) {
+            probe!("segment rolled");
+            contents.roll(header.base_offset);
+            self.roll_jitter.set(self.io().random());
+        }
+        let (segment, position) = (contents.active().base, contents.active().len);
+        contents.append(header, config.index_interval_bytes, now);
+        drop(contents);
+
+        let (base, end) = (header.base_offset, header.next_offset());
+        let needs_sync = self.commit.is_due(end, config.flush_messages);
+        let batch = TailBatch { base, end, segment, position, needs_sync, bytes };
+        let weight = self.tail.borrow_mut().push(batch);
+        commit::handle_append(self, needs_sync);
+        write_behind::handle_append(self, weight, needs_sync);
+        checkpoint::handle_append(self, weight);
+    }
+
+    /// Waits until the records below this offset are committed. After an error they may yet be.
+    pub async fn wait_committed(&self, end: Offset) -> Result<(), LogError> {
+        let outcome = || match self.committed() >= end {
+            true => Some(Ok(())),
+            false => self.check_writable().err().map(Err),
+        };
+        self.visible_change.until(outcome).await
+    }
+
+    /// Where retention would have the log start, if that is later than it does.
+    pub fn expired_below(&self, limit: Offset) -> Option<Offset> {
+        self.check_readable().ok()?;
+        let now = self.io().wall_clock();
+        let start = self.contents.borrow().retained_start(self.start(), limit, &self.config(), now);
+        (start > self.start()).then_some(start)
+    }
+
+    /// Gives up the records below this offset. The caller has stored that decision durably, and
+    /// gives the same start to recovery.
+    pub fn advance_start(self: &Rc<Self>, start: Offset) {
+        if start <= self.start() {
+            return;
+        }
+        self.start.set(start);
+        self.notify();
+        if self.is_open() {
+            assert!(start <= self.committed(), "only committed records are deleted");
+            if start == self.end() {
+                probe!("log emptied");
+                self.contents.borrow_mut().roll(start);
+            }
+            checkpoint::handle_new_start(self);
+        }
+    }
+
+    pub(crate) fn io(&self) -> &Io {
+        &self.directory.io
+    }
+
+    pub(crate) fn stage(&self) -> Stage {
+        self.stage.get()
+    }
+
+    pub(crate) fn set_stage(&self, stage: Stage) {
+        self.stage.set(stage);
+        self.notify();
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.stage.get() == Stage::Open
+    }
+
+    pub(crate) fn notify(&self) {
+        self.visible_change.notify();
+        self.progress.notify();
+    }
+
+    /// Moves one of the tail's positions, and tells whoever waits on what follows from it.
+    pub(crate) fn advance(self: &Rc<Self>, change: impl FnOnce(&mut Tail)) {
+        let mut tail = self.tail.borrow_mut();
+        let (committed, settled) = (tail.committed(), tail.settled());
+        change(&mut tail);
+        if tail.committed() > committed {
+            self.visible_change.notify();
+        }
+        let newly_settled = tail.settled() > settled;
+        drop(tail);
+        if newly_settled {
+            cache::handle_settled(self, settled);
+        }
+        self.progress.notify();
+    }
+
+    /// `None` once the log is deleted, when its folder's name may be another's.
+    pub(crate) fn hold(self: &Rc<Self>) -> Option<InUse<L>> {
+        (self.stage.get() != Stage::Deleted).then(|| {
+            self.operations.update(|count| count + 1);
+            InUse(self.clone())
+        })
+    }
+
+    pub(crate) async fn wait_unused(&self) {
+        self.progress.wait_while(|| self.operations.get() > 0).await;
+    }
+
+    /// Changes the log's files, for as long as it takes on a full disk. `None` if the log is
+    /// deleted or its directory fails.
+    pub(crate) async fn change_files<T>(
+        self: &Rc<Self>,
+        change: impl AsyncFn() -> Result<T, DiskError>,
+    ) -> Option<T> {
+        let held = async || match self.hold() {
+            Some(_in_use) => change().await.map(Some),
+            None => Ok(None),
+        };
+        self.directory.persist(held).await.unwrap_or_else(|Offline| None)
+    }
+}
+
+impl<L: Ledger> Drop for InUse<L> {
+    fn drop(&mut self) {
+        self.0.operations.update(|count| count - 1);
+        self.0.progress.notify();
+    }
+}

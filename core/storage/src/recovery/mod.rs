@@ -1,0 +1,178 @@
+//! Start-up: from what is on disk to logs that are whole, synced and checkpointed.
+//!
+//! It covers the whole node at once, since the last run may have had other shards. Until the new
+//! checkpoint is durable it destroys nothing that the old one needs, so it may crash at any step.
+
+mod error;
+mod log;
+mod replay;
+mod survey;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use ottla_config::NodeConfig;
+use ottla_machine::{DiskError, DiskErrorKind, FilePath, Io, ShardId, probe};
+use ottla_wire::{ClusterId, PartitionId};
+
+pub use self::error::StartError;
+use self::survey::{Folder, Survey};
+use crate::checkpoint::{self, Saved, StartHeader};
+use crate::directory::FULL_RETRY;
+use crate::journal::BootId;
+use crate::limits::Limits;
+use crate::log::Stage;
+use crate::{Claim, Ledger, LogSpec, layout};
+
+/// How many logs are worked on at a time.
+const CONCURRENT_LOGS: usize = 16;
+
+/// What the committed metadata says that this node holds.
+pub struct Catalog {
+    pub cluster: ClusterId,
+    pub metadata_version: u64,
+    /// Each log, with the data shard that is to own it.
+    pub logs: BTreeMap<PartitionId, (LogSpec, ShardId)>,
+}
+
+/// One shard's part of what recovery found, for [`crate::Store::open`].
+pub struct Recovered<L: Ledger> {
+    pub(crate) directories: Vec<RecoveredDirectory>,
+    pub(crate) logs: Vec<RecoveredLog<L>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct RecoveredDirectory {
+    pub(crate) path: PathBuf,
+    pub(crate) limits: Limits,
+    pub(crate) boot: BootId,
+}
+
+pub(crate) struct RecoveredLog<L: Ledger> {
+    pub(crate) spec: LogSpec,
+    pub(crate) directory: usize,
+    pub(crate) saved: Saved<L>,
+    pub(crate) stage: Stage,
+}
+
+/// What every step of recovery goes by.
+struct Recovery<'a> {
+    io: &'a Io,
+    config: &'a NodeConfig,
+    catalog: &'a Catalog,
+    /// Go on without whatever is damaged or missing, instead of stopping at it.
+    accept_loss: bool,
+}
+
+/// Gives each data shard's logs, in the order of the shards. A log in the catalog that has never
+/// existed is left for its shard to create.
+pub async fn recover<L: Ledger>(
+    io: &Io,
+    config: &NodeConfig,
+    claim: Claim,
+    catalog: &Catalog,
+    accept_loss: bool,
+) -> Result<Vec<Recovered<L>>, StartError> {
+    claim.check_cluster(catalog.cluster)?;
+    let recovery = &Recovery { io, config, catalog, accept_loss };
+    let surveys =
+        config.log_dirs.iter().map(|path| Survey::take(recovery, path, claim.is_used(path)));
+    let mut surveys: Vec<Survey<L>> = try_join_all(surveys).await?;
+    let mut folders = survey::find_folders(recovery, &mut surveys).await?;
+    for (directory, survey) in surveys.iter().enumerate() {
+        replay::drain(recovery, directory, survey, &mut folders).await?;
+    }
+    if claim.misses_a_directory() {
+        tracing::warn!("one of this node's data directories is missing from log.dirs, or is blank");
+        for (spec, _) in catalog.logs.values() {
+            folders.entry(spec.partition).or_insert_with(|| Folder::missing(spec, 0, None));
+        }
+    }
+
+    let restored = stream::iter(folders.into_values()).map(|folder| log::restore(recovery, folder));
+    let restored: Vec<_> = restored.buffered(CONCURRENT_LOGS).try_collect().await?;
+    let (logs, changed): (Vec<_>, Vec<Vec<FilePath>>) = restored.into_iter().unzip();
+    let roots = config.log_dirs.iter().map(|path| path.as_path().into());
+    io.disk().sync(changed.into_iter().flatten().chain(roots)).await?;
+
+    let begun = surveys.iter().enumerate().map(|(place, survey)| {
+        let saved = logs.iter().filter(|log| log.directory == place).map(|log| &log.saved);
+        begin_boot(recovery, survey, saved.map(Saved::encode).collect())
+    });
+    let directories = try_join_all(begun).await?;
+    claim.stamp(io, catalog.cluster).await?;
+
+    let new_shard = || Recovered { directories: directories.clone(), logs: Vec::new() };
+    let mut shards: Vec<_> = std::iter::repeat_with(new_shard).take(config.shards).collect();
+    for log in logs {
+        let ShardId(shard) = catalog.logs[&log.spec.partition].1;
+        shards[shard - 1].logs.push(log);
+    }
+    Ok(shards)
+}
+
+/// Writes the checkpoint whose new boot id retires the old journals and checkpoints.
+async fn begin_boot<L: Ledger>(
+    Recovery { io, config, catalog, .. }: &Recovery<'_>,
+    survey: &Survey<L>,
+    logs: Vec<bytes::Bytes>,
+) -> Result<RecoveredDirectory, StartError> {
+    let (disk, path) = (io.disk(), &survey.path);
+    let limits = Limits::new(config, disk.space(path.as_path()).await?);
+    let journal_files = |shard| [0, 1].map(|side| layout::journal_file(path, ShardId(shard), side));
+    let files: Vec<_> = (1..=config.shards).flat_map(journal_files).collect();
+    for file in &files {
+        with_room(io, async || disk.allocate(file.as_path(), limits.initial_journal_bytes()).await)
+            .await?;
+    }
+    disk.sync(files.into_iter().chain([path.join(layout::JOURNAL)])).await?;
+
+    let boot = BootId(io.random());
+    let header =
+        StartHeader { boot, shards: config.shards, metadata_version: catalog.metadata_version };
+    let (file, chunks) = (layout::start_checkpoint(path), checkpoint::encode(&header, logs));
+    with_room(io, async || disk.replace(&file, chunks.clone()).await).await?;
+
+    for (shard, _) in &survey.journals {
+        disk.remove(layout::shard_checkpoint(path, *shard)).await?;
+        for file in journal_files(shard.0).into_iter().filter(|_| shard.0 > config.shards) {
+            disk.remove(file).await?;
+        }
+    }
+    Ok(RecoveredDirectory { path: path.clone(), limits, boot })
+}
+
+/// Runs an operation, waiting for room if the disk is full even without its reserves.
+pub(crate) async fn with_room<T>(
+    io: &Io,
+    operation: impl AsyncFn() -> Result<T, DiskError>,
+) -> Result<T, DiskError> {
+    let mut has_warned = false;
+    loop {
+        match operation().await {
+            Err(error) if error.kind == DiskErrorKind::Full => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    probe!("start-up waits for room");
+                    tracing::warn!("{error}; start-up goes on as soon as there is room");
+                }
+                io.sleep(FULL_RETRY).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+impl Recovery<'_> {
+    /// Lets damage pass, with a warning, if the operator has accepted the loss.
+    fn tolerate<T>(&self, outcome: Result<T, StartError>) -> Result<Option<T>, StartError> {
+        match outcome {
+            Err(StartError::Damaged { file }) if self.accept_loss => {
+                tracing::warn!("going on without {file:?}, which is damaged or missing");
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        }
+    }
+}

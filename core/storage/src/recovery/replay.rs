@@ -1,0 +1,149 @@
+//! The second step of recovery: copy what the journals hold into the segments.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use ottla_machine::format::FormatError;
+use ottla_machine::{BLOCK_BYTES, DiskErrorKind, WriteMode, probe};
+use ottla_wire::{Offset, PartitionId};
+
+use super::survey::{Folder, Origin, Survey};
+use super::{Recovery, StartError, with_room};
+use crate::Ledger;
+use crate::journal::{Entry, Generation, MAX_ROUND_BYTES, StoredRound};
+use crate::layout::{self, SegmentFile};
+
+/// Holds any round that starts in its first half, and the round after one that starts it.
+const WINDOW_BYTES: usize = 2 * MAX_ROUND_BYTES;
+
+type Folders<L> = BTreeMap<PartitionId, Folder<L>>;
+
+/// Replays the two generations that each shard's last checkpoint does not cover.
+pub(super) async fn drain<L: Ledger>(
+    recovery: &Recovery<'_>,
+    directory: usize,
+    survey: &Survey<L>,
+    folders: &mut Folders<L>,
+) -> Result<(), StartError> {
+    for &(shard, oldest) in &survey.journals {
+        for sequence in [oldest.sequence, oldest.sequence + 1] {
+            let file = layout::journal_file(&survey.path, shard, sequence);
+            let generation = Generation { sequence, ..oldest };
+            recovery.tolerate(replay(recovery, directory, &file, generation, folders).await)?;
+        }
+    }
+    Ok(())
+}
+
+async fn replay<L: Ledger>(
+    recovery: &Recovery<'_>,
+    directory: usize,
+    file: &Path,
+    generation: Generation,
+    folders: &mut Folders<L>,
+) -> Result<(), StartError> {
+    let mut position = 0;
+    loop {
+        let range = position..position + WINDOW_BYTES as u64;
+        let read = move |bytes: &[u8]| read_window(bytes, generation);
+        let window = match recovery.io.disk().inspect(file, range, read).await {
+            Err(error) if error.kind == DiskErrorKind::NotFound => Err(FormatError::Damaged),
+            inspected => inspected?.0,
+        };
+        let window = window.map_err(|cause| StartError::unreadable(file.into(), cause))?;
+        if window.len == 0 {
+            return Ok(());
+        }
+        position += window.len as u64;
+        apply(recovery, directory, window.entries, folders).await?;
+    }
+}
+
+/// The whole rounds at the start of some bytes.
+#[derive(Default)]
+struct Window {
+    entries: Vec<(Entry, Bytes)>,
+    len: usize,
+}
+
+/// Gives an empty window at the generation's end, which a torn round is too.
+fn read_window(bytes: &[u8], generation: Generation) -> Result<Window, FormatError> {
+    let mut window = Window::default();
+    while let Ok(round) = StoredRound::decode(bytes.get(window.len..).unwrap_or_default())
+        && round.generation == generation
+    {
+        let mut payload = Bytes::copy_from_slice(round.payload);
+        let entries = round.entries.into_iter().map(|entry| (entry, payload.split_to(entry.len)));
+        window.entries.extend(entries);
+        window.len += round.len;
+    }
+    // A later round was written only after this one was durable. A later generation was begun only
+    // after a checkpoint that is no longer there.
+    let proves_damage = |start: usize| {
+        StoredRound::decode(&bytes[start..]).is_ok_and(
+            |StoredRound { generation: found, .. }| {
+                found.boot == generation.boot && found.sequence >= generation.sequence
+            },
+        )
+    };
+    if window.len == 0 && (0..bytes.len()).step_by(BLOCK_BYTES).any(proves_damage) {
+        return Err(FormatError::Damaged);
+    }
+    Ok(window)
+}
+
+async fn apply<L: Ledger>(
+    recovery: &Recovery<'_>,
+    directory: usize,
+    entries: Vec<(Entry, Bytes)>,
+    folders: &mut Folders<L>,
+) -> Result<(), StartError> {
+    /// Entries that lie end to end in a segment, as one write.
+    struct Stretch {
+        position: u64,
+        end: u64,
+        chunks: Vec<Bytes>,
+    }
+    let mut writes = BTreeMap::<(PartitionId, Offset), Vec<Stretch>>::new();
+    for (Entry { log, end, segment, position, len }, bytes) in entries {
+        let Some((spec, _)) = recovery.catalog.logs.get(&log.partition) else { continue };
+        let missing = || Folder::missing(spec, directory, Some(log));
+        let folder = folders.entry(log.partition).or_insert_with(missing);
+        if folder.id != log {
+            continue;
+        }
+        folder.durable = folder.durable.max(end);
+        // What the checkpoint covers is synced, and its segment may have been deleted since.
+        let is_covered = folder.contents.as_ref().is_some_and(|contents| end <= contents.end());
+        if len == 0 || is_covered || folder.origin == Origin::Missing {
+            continue;
+        }
+        probe!("journal entry replayed");
+        let stretches = writes.entry((log.partition, segment)).or_default();
+        match stretches.last_mut().filter(|last| last.end == position) {
+            Some(last) => {
+                last.end += len as u64;
+                last.chunks.push(bytes);
+            }
+            None => stretches.push(Stretch {
+                position,
+                end: position + len as u64,
+                chunks: vec![bytes],
+            }),
+        }
+    }
+    let write =
+        async |((partition, segment), stretches): (&(PartitionId, Offset), &Vec<Stretch>)| {
+            let path = SegmentFile::Log.path(&folders[partition].path(recovery), *segment);
+            for Stretch { position, chunks, .. } in stretches {
+                let disk = recovery.io.disk();
+                let write =
+                    async || disk.write(&*path, *position, chunks.clone(), WriteMode::Cached).await;
+                with_room(recovery.io, write).await?;
+            }
+            Ok::<_, StartError>(())
+        };
+    try_join_all(writes.iter().map(write)).await.map(drop)
+}

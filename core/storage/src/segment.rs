@@ -1,0 +1,109 @@
+//! What is known of one segment without opening it.
+
+use ottla_config::TopicConfig;
+use ottla_wire::{BatchHeader, Offset, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::index::{Entry, OffsetIndex, TimeIndex};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Segment {
+    pub(crate) base: Offset,
+    /// The offset after its last record.
+    pub(crate) end: Offset,
+    pub(crate) len: u64,
+    pub(crate) offsets: OffsetIndex,
+    pub(crate) times: TimeIndex,
+    /// An index file failed its checksum. Reads do without it, and the next start rebuilds it.
+    pub(crate) has_damaged_index: bool,
+    pub(crate) greatest: Option<Greatest>,
+    first_append: Option<Append>,
+    last_append_at: Timestamp,
+    unindexed_bytes: u64,
+}
+
+/// The greatest timestamp in a segment, and the first batch that has it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Greatest {
+    pub(crate) timestamp: Timestamp,
+    batch_last_offset: Offset,
+    is_indexed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Append {
+    at: Timestamp,
+    batch_timestamp: Option<Timestamp>,
+}
+
+impl Segment {
+    pub(crate) fn new(base: Offset) -> Segment {
+        Segment { base, end: base, ..Segment::default() }
+    }
+
+    pub(crate) fn append(&mut self, batch: &BatchHeader, index_interval: u64, now: Timestamp) {
+        assert_eq!(batch.base_offset, self.end, "a segment's offsets have no gaps");
+        let batch_timestamp = Timestamp::from_wire(batch.max_timestamp.0);
+        if let Some(timestamp) = batch_timestamp
+            && self.greatest.is_none_or(|greatest| timestamp > greatest.timestamp)
+        {
+            let batch_last_offset = batch.last_offset();
+            self.greatest = Some(Greatest { timestamp, batch_last_offset, is_indexed: false });
+        }
+        if self.unindexed_bytes > index_interval {
+            let position = u32::try_from(self.len).expect("a segment is under 2 GiB");
+            let key = (batch.last_offset() - self.base) as u64;
+            self.offsets.push(Entry { key, value: position });
+            self.index_greatest();
+            self.unindexed_bytes = 0;
+        }
+        self.unindexed_bytes += batch.len as u64;
+        self.len += batch.len as u64;
+        self.end = batch.next_offset();
+        self.first_append.get_or_insert(Append { at: now, batch_timestamp });
+        self.last_append_at = now;
+    }
+
+    /// Ends the time index with the segment's greatest timestamp, as Kafka's tools expect.
+    pub(crate) fn seal(&mut self) {
+        self.index_greatest();
+    }
+
+    /// Whether this batch belongs in a new segment.
+    pub(crate) fn should_roll(
+        &self,
+        batch: &BatchHeader,
+        config: &TopicConfig,
+        jitter: u64,
+        now: Timestamp,
+    ) -> bool {
+        let Some(first) = self.first_append else { return false };
+        let age_ms = match first.batch_timestamp {
+            Some(timestamp) => batch.max_timestamp.0.saturating_sub(timestamp.0),
+            None => now.0.saturating_sub(first.at.0),
+        };
+        let jitter_ms = jitter % config.segment_jitter_ms.min(config.segment_ms).max(1) as u64;
+        self.len + batch.len as u64 > config.segment_bytes
+            || age_ms > config.segment_ms - jitter_ms as i64
+            || !self.offsets.has_room(1, config.segment_index_bytes)
+            || !self.times.has_room(2, config.segment_index_bytes)
+            || batch.last_offset() - self.base > i64::from(i32::MAX)
+    }
+
+    /// The time from which retention counts.
+    pub(crate) fn newest_time(&self) -> Timestamp {
+        self.greatest.map_or(self.last_append_at, |greatest| greatest.timestamp)
+    }
+
+    pub(crate) fn unstored_entries(&self) -> usize {
+        self.offsets.unstored_entries().max(self.times.unstored_entries())
+    }
+
+    fn index_greatest(&mut self) {
+        if let Some(greatest) = self.greatest.as_mut().filter(|greatest| !greatest.is_indexed) {
+            let value = (greatest.batch_last_offset - self.base) as u32;
+            self.times.push(Entry { key: greatest.timestamp.0 as u64, value });
+            greatest.is_indexed = true;
+        }
+    }
+}
