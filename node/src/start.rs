@@ -1,0 +1,100 @@
+//! `ottla start`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fs, panic, process};
+
+use anyhow::Context;
+use ottla_broker::{Setup, Shard};
+use ottla_config::NodeConfig;
+use ottla_machine::{Effect, Input, Instant, Now};
+
+use crate::driver::{self, Endpoint, Listener, Resources};
+use crate::{host, logging};
+
+#[derive(clap::Args)]
+pub(crate) struct Start {
+    /// A Kafka server.properties; without one, the defaults serve 127.0.0.1:9092
+    #[arg(value_name = "server.properties")]
+    file: Option<PathBuf>,
+
+    /// Set one setting, over the file's value; may be repeated
+    #[arg(long = "override", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+
+    /// Found a new cluster if the data directories are blank
+    #[arg(long)]
+    new_cluster: bool,
+
+    /// For this start only, give up records that are found damaged or missing, instead of keeping
+    /// their partitions offline
+    #[arg(long)]
+    accept_loss: bool,
+}
+
+impl Start {
+    pub(crate) fn run(self) -> anyhow::Result<()> {
+        abort_on_panic();
+        logging::start()?;
+        let max_descriptors = host::raise_descriptor_limit();
+        let mut config = self.load_config()?;
+        let listeners = bind(&mut config)?;
+
+        let resources = Resources { listeners, data_shards: config.shards, max_descriptors };
+        let Start { new_cluster, accept_loss, .. } = self;
+        let setup = Arc::new(Setup { config, new_cluster, accept_loss });
+        driver::run(resources, move |id, seed, now| Shard::new(id, setup.clone(), seed, now))
+    }
+
+    fn load_config(&self) -> anyhow::Result<NodeConfig> {
+        let file = self.file.as_ref().map(|path| {
+            let contents =
+                fs::read(path).with_context(|| format!("cannot read the settings in {path:?}"))?;
+            anyhow::Ok((path.to_string_lossy(), contents))
+        });
+        let file = file.transpose()?;
+        let file = file.as_ref().map(|(name, contents)| (&**name, &**contents));
+        let (config, warnings) = NodeConfig::load(file, &self.overrides, &host::describe())?;
+        for warning in warnings {
+            tracing::warn!("{warning}");
+        }
+        Ok(config)
+    }
+}
+
+/// Binds the listeners, and tells the settings which ports they got.
+fn bind(config: &mut NodeConfig) -> anyhow::Result<Vec<Listener>> {
+    let endpoints = config.listeners.iter().map(|listener| Endpoint {
+        name: &listener.name,
+        host: &listener.host,
+        port: listener.port,
+    });
+    let listeners = driver::bind(&endpoints.collect::<Vec<_>>())?;
+    for (index, listener) in listeners.iter().enumerate() {
+        config.bound(index, listener.address.port());
+    }
+    Ok(listeners)
+}
+
+/// A panic is a broken invariant. No thread may go on from one, not even to run destructors.
+fn abort_on_panic() {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        process::abort();
+    }));
+}
+
+impl driver::Shard for Shard {
+    fn handle(&mut self, input: Input) {
+        Shard::handle(self, input);
+    }
+
+    fn drain(&mut self, now: Now, effects: &mut Vec<Effect>) {
+        Shard::drain(self, now, effects);
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        Shard::next_deadline(self)
+    }
+}
