@@ -84,6 +84,12 @@ pub enum Chunk {
     },
 }
 
+impl From<Bytes> for Chunk {
+    fn from(bytes: Bytes) -> Chunk {
+        Chunk::Bytes(bytes)
+    }
+}
+
 impl Chunk {
     pub fn len(&self) -> usize {
         match self {

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::messages::{ApiKey, ProduceRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::buf::{ByteBuf, NotEnoughBytesError};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 
-use crate::varint::put_unsigned;
+use crate::Pieces;
 
 /// The most fields that one request may hold: enough to fetch from 70,000 partitions.
 pub const MAX_REQUEST_FIELDS: usize = 1 << 19;
@@ -92,7 +92,7 @@ pub fn encode_produce_request(
 ) -> Result<Vec<Bytes>, WireError> {
     let header = request_header::<ProduceRequest>(correlation_id, client_id, version);
     let len = frame_len(&header, request, version)?;
-    let mut out = Pieces { is_flexible: version >= 9, done: Vec::new(), open: BytesMut::new() };
+    let mut out = Pieces::new(version >= 9);
     out.open.put_i32(len);
     let header_version = ProduceRequest::header_version(version);
     header.encode(&mut out.open, header_version).map_err(unencodable(version))?;
@@ -109,19 +109,17 @@ pub fn encode_produce_request(
         for partition in &topic.partition_data {
             out.open.put_i32(partition.index);
             out.put_len(partition.records.as_ref().map(Bytes::len), 4);
-            out.done.push(out.open.split().freeze());
-            out.done.extend(partition.records.clone());
+            out.put_shared(partition.records.clone().filter(|records| !records.is_empty()));
             out.end_struct();
         }
         out.end_struct();
     }
     out.end_struct();
-    out.done.push(out.open.freeze());
-    out.done.retain(|piece| !piece.is_empty());
-    if out.done.iter().map(Bytes::len).sum::<usize>() != 4 + len as usize {
+    let pieces = out.finish();
+    if pieces.iter().map(Bytes::len).sum::<usize>() != 4 + len as usize {
         return Err(unencodable(version)("it has unknown tagged fields"));
     }
-    Ok(out.done)
+    Ok(pieces)
 }
 
 fn request_header<R: Request>(id: i32, client_id: &StrBytes, version: i16) -> RequestHeader {
@@ -157,35 +155,6 @@ fn frame_len<T: Encodable + HeaderVersion>(
 
 fn unencodable<E: ToString>(version: i16) -> impl Fn(E) -> WireError {
     move |reason| WireError::Unencodable { version, reason: reason.to_string() }
-}
-
-/// A frame under construction, as the pieces that are done and the one being written.
-struct Pieces {
-    is_flexible: bool,
-    done: Vec<Bytes>,
-    open: BytesMut,
-}
-
-impl Pieces {
-    fn put_len(&mut self, len: Option<usize>, fixed_bytes: usize) {
-        let len = len.map_or(-1, |len| len as i64);
-        if self.is_flexible {
-            put_unsigned(&mut self.open, (len + 1) as u64);
-        } else {
-            self.open.put_int(len, fixed_bytes);
-        }
-    }
-
-    fn put_string(&mut self, text: Option<&str>) {
-        self.put_len(text.map(str::len), 2);
-        self.open.put_slice(text.unwrap_or_default().as_bytes());
-    }
-
-    fn end_struct(&mut self) {
-        if self.is_flexible {
-            self.open.put_u8(0);
-        }
-    }
 }
 
 fn decode<T: Decodable>(bytes: &mut Bytes, version: i16, fields: usize) -> Result<T, WireError> {

@@ -9,6 +9,7 @@ mod compression;
 mod error;
 mod frame;
 mod ids;
+mod pieces;
 mod reader;
 mod record;
 mod varint;
@@ -25,5 +26,6 @@ pub use frame::{
     decode_response, encode_produce_request, encode_request, encode_response,
 };
 pub use ids::*;
+pub use pieces::Pieces;
 pub use reader::{FrameReader, READ_AHEAD_BYTES};
 pub use record::{Record, RecordHeader, Records, find_timestamp};

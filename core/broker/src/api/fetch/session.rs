@@ -1,0 +1,191 @@
+//! Incremental fetch sessions (KIP-227): a request and its reply name only what has changed.
+//!
+//! A session lives on the shard of the connection that made it. A client that reconnects to another
+//! shard is told that it is gone, and starts a new one with a full fetch.
+
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
+
+use kafka_protocol::messages::{FetchRequest, TopicName};
+use ottla_config::NodeConfig;
+use ottla_machine::{Instant, Io, probe};
+use ottla_wire::{ErrorCode, LeaderEpoch, Offset};
+use rustc_hash::{FxHashMap, FxHashSet};
+use uuid::Uuid;
+
+use super::Outcome;
+use super::read::{Position, TopicKey, Wanted};
+use crate::api::Call;
+
+const NO_SESSION: i32 = 0;
+const OPENING_EPOCH: i32 = 0;
+const CLOSING_EPOCH: i32 = -1;
+
+/// A session that has been unused this long makes way for a new one.
+const STALE: Duration = Duration::from_secs(120);
+
+/// Over all of one shard's sessions.
+const MAX_PARTITIONS: usize = 250_000;
+
+pub(crate) struct FetchSessions {
+    slots: usize,
+    sessions: RefCell<FxHashMap<i32, Session>>,
+    partitions: Cell<usize>,
+}
+
+struct Session {
+    next_epoch: i32,
+    uses_ids: bool,
+    last_used: Instant,
+    /// Those that were last given records are at the back, so that none starves.
+    partitions: Vec<(Wanted, Told)>,
+}
+
+/// The high watermark and the log start that the client knows, if it does.
+type Told = Option<(Offset, Offset)>;
+
+/// One fetch, with all of its session's partitions.
+pub(super) struct Round {
+    pub(super) wanted: Vec<Wanted>,
+    /// The id, and the epoch that the next fetch must have.
+    session: Option<(i32, i32)>,
+}
+
+/// The session's id, and the partitions that the reply must name.
+pub(super) type Answer = (i32, Vec<(Wanted, Outcome)>);
+
+impl FetchSessions {
+    pub(crate) fn new(node: &NodeConfig) -> FetchSessions {
+        let slots = node.max_fetch_sessions.div_ceil(node.shards);
+        FetchSessions { slots, sessions: RefCell::default(), partitions: Cell::new(0) }
+    }
+
+    pub(super) fn begin(&self, call: &Call, request: &FetchRequest) -> Result<Round, ErrorCode> {
+        let (io, uses_ids) = (&call.broker.io, call.version >= 13);
+        let is_full = [OPENING_EPOCH, CLOSING_EPOCH].contains(&request.session_epoch);
+        if !is_full {
+            let sessions = self.sessions.borrow();
+            let session =
+                sessions.get(&request.session_id).ok_or(ErrorCode::FetchSessionIdNotFound)?;
+            if session.next_epoch != request.session_epoch {
+                return Err(ErrorCode::InvalidFetchSessionEpoch);
+            }
+            if session.uses_ids != uses_ids {
+                return Err(ErrorCode::FetchSessionTopicIdError);
+            }
+            probe!("incremental fetch");
+        }
+        let known = self.remove(request.session_id).filter(|_| !is_full);
+        let partitions =
+            merge(known.map(|session| session.partitions).unwrap_or_default(), request, uses_ids);
+        let wanted = partitions.iter().map(|(wanted, _)| wanted.clone()).collect();
+        let id = match request.session_epoch {
+            CLOSING_EPOCH => None,
+            OPENING_EPOCH => self.make_room(io.now(), partitions.len()).then(|| self.unused_id(io)),
+            _ if partitions.is_empty() => None,
+            _ if self.make_room(io.now(), partitions.len()) => Some(request.session_id),
+            _ => return Err(ErrorCode::FetchSessionIdNotFound),
+        };
+        let next_epoch = request.session_epoch.checked_add(1).unwrap_or(1);
+        if let Some(id) = id {
+            self.partitions.update(|count| count + partitions.len());
+            let session = Session { next_epoch, uses_ids, last_used: io.now(), partitions };
+            self.sessions.borrow_mut().insert(id, session);
+        }
+        Ok(Round { wanted, session: id.map(|id| (id, next_epoch)) })
+    }
+
+    pub(super) fn finish(&self, round: Round, outcomes: Vec<Outcome>) -> Result<Answer, ErrorCode> {
+        let outcomes = round.wanted.into_iter().zip(outcomes);
+        let Some((id, next_epoch)) = round.session else {
+            return Ok((NO_SESSION, outcomes.collect()));
+        };
+        let mut sessions = self.sessions.borrow_mut();
+        let session = sessions.get_mut(&id).ok_or(ErrorCode::FetchSessionIdNotFound)?;
+        if session.next_epoch != next_epoch {
+            return Err(ErrorCode::InvalidFetchSessionEpoch);
+        }
+        let (mut news, mut served) = (Vec::new(), Vec::new());
+        for ((wanted, outcome), (_, told)) in outcomes.zip(std::mem::take(&mut session.partitions))
+        {
+            let fetched = outcome.as_ref().ok().filter(|fetched| fetched.diverging.is_none());
+            let now_told = fetched.map(|fetched| (fetched.high_watermark, fetched.log_start));
+            let has_records = fetched.is_some_and(|fetched| fetched.records.len > 0);
+            let place = if has_records { &mut served } else { &mut session.partitions };
+            place.push((wanted.clone(), now_told));
+            if has_records || now_told.is_none() || now_told != told {
+                news.push((wanted, outcome));
+            }
+        }
+        session.partitions.append(&mut served);
+        Ok((id, news))
+    }
+
+    fn remove(&self, id: i32) -> Option<Session> {
+        let session = self.sessions.borrow_mut().remove(&id)?;
+        self.partitions.update(|count| count - session.partitions.len());
+        Some(session)
+    }
+
+    /// Evicts stale sessions if need be, and says whether one of this size fits.
+    fn make_room(&self, now: Instant, partitions: usize) -> bool {
+        let fits = || {
+            self.sessions.borrow().len() < self.slots
+                && self.partitions.get() + partitions <= MAX_PARTITIONS
+        };
+        if !fits() {
+            probe!("fetch sessions are at their limit");
+            let mut sessions = self.sessions.borrow_mut();
+            sessions.retain(|_, session| now - session.last_used < STALE);
+            self.partitions.set(sessions.values().map(|session| session.partitions.len()).sum());
+        }
+        fits()
+    }
+
+    fn unused_id(&self, io: &Io) -> i32 {
+        let mut ids = std::iter::repeat_with(|| io.random::<i32>() & i32::MAX);
+        let is_unused = |id: &i32| *id != NO_SESSION && !self.sessions.borrow().contains_key(id);
+        ids.find(is_unused).expect("the ids never end")
+    }
+}
+
+/// Applies a request's additions, changes and removals to a session's partitions.
+fn merge(
+    mut partitions: Vec<(Wanted, Told)>,
+    request: &FetchRequest,
+    uses_ids: bool,
+) -> Vec<(Wanted, Told)> {
+    let key = |name: &TopicName, id: Uuid| match uses_ids {
+        true => TopicKey::Id(id),
+        false => TopicKey::Name(name.as_str().into()),
+    };
+    let key_of = |wanted: &Wanted| (wanted.topic.clone(), wanted.index);
+    let mut places: FxHashMap<_, _> =
+        partitions.iter().map(|(wanted, _)| key_of(wanted)).zip(0..).collect();
+    for topic in &request.topics {
+        let topic_key = key(&topic.topic, topic.topic_id);
+        for partition in &topic.partitions {
+            let position = Position {
+                offset: Offset(partition.fetch_offset),
+                max_bytes: partition.partition_max_bytes.max(0) as usize,
+                current_epoch: LeaderEpoch::from_wire(partition.current_leader_epoch),
+                last_fetched_epoch: LeaderEpoch::from_wire(partition.last_fetched_epoch),
+            };
+            let wanted = Wanted { topic: topic_key.clone(), index: partition.partition, position };
+            let place = *places.entry(key_of(&wanted)).or_insert(partitions.len());
+            match partitions.get_mut(place) {
+                Some((known, _)) => *known = wanted,
+                None => partitions.push((wanted, None)),
+            }
+        }
+    }
+    let forgotten = request.forgotten_topics_data.iter().flat_map(|topic| {
+        let topic_key = key(&topic.topic, topic.topic_id);
+        topic.partitions.iter().map(move |index| (topic_key.clone(), *index))
+    });
+    let forgotten: FxHashSet<_> = forgotten.collect();
+    if !forgotten.is_empty() {
+        partitions.retain(|(wanted, _)| !forgotten.contains(&key_of(wanted)));
+    }
+    partitions
+}

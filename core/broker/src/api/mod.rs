@@ -1,0 +1,148 @@
+//! The table of Kafka APIs that are served, and what all of their handlers share.
+//!
+//! A handler is `async fn handle(call: &Call, request: XRequest) -> XResponse`, in a file of its own.
+
+mod api_versions;
+mod delete_records;
+mod describe_log_dirs;
+mod describe_producers;
+mod fetch;
+mod init_producer_id;
+mod list_offsets;
+mod offset_for_leader_epoch;
+mod produce;
+
+use std::ops::RangeInclusive;
+use std::pin::Pin;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::{Encodable, HeaderVersion, Request};
+use ottla_machine::Chunk;
+use ottla_wire::{ErrorCode, WireError, decode_body, decode_request_header, encode_response};
+
+pub(crate) use self::fetch::FetchSessions;
+pub(crate) use self::init_producer_id::ProducerIds;
+use crate::broker::Broker;
+use crate::connection::Closing;
+
+struct Api {
+    key: ApiKey,
+    versions: RangeInclusive<i16>,
+    start: fn(Call, Bytes) -> Result<Started, WireError>,
+}
+
+macro_rules! api {
+    ($key:ident, $versions:expr, handle: $handle:path) => {
+        api!($key, $versions, start: |call, body| start_in_turn(call, body, $handle))
+    };
+    ($key:ident, $versions:expr, start: $start:expr) => {
+        Api { key: ApiKey::$key, versions: $versions, start: $start }
+    };
+}
+
+/// In order of key, each in the versions that Kafka 4.4 serves.
+const APIS: &[Api] = &[
+    api!(Produce, 3..=13, start: produce::start),
+    api!(Fetch, 4..=18, start: fetch::start),
+    api!(ListOffsets, 1..=11, handle: list_offsets::handle),
+    api!(ApiVersions, 0..=5, handle: api_versions::handle),
+    api!(DeleteRecords, 0..=2, handle: delete_records::handle),
+    api!(InitProducerId, 0..=5, handle: init_producer_id::handle),
+    api!(OffsetForLeaderEpoch, 2..=4, handle: offset_for_leader_epoch::handle),
+    api!(DescribeLogDirs, 1..=5, handle: describe_log_dirs::handle),
+    api!(DescribeProducers, 0..=0, handle: describe_producers::handle),
+];
+
+/// One request, but for its body.
+pub(crate) struct Call {
+    pub(crate) broker: Rc<Broker>,
+    pub(crate) version: i16,
+    listener: usize,
+    correlation_id: i32,
+}
+
+/// A request that has been read.
+pub(crate) struct Started {
+    /// Whether it has taken effect already, so that the next request need not wait for its reply.
+    pub(crate) may_overlap: bool,
+    pub(crate) reply: Pin<Box<dyn Future<Output = Reply>>>,
+}
+
+/// A whole frame, or nothing if the request wants no answer.
+pub(crate) type Reply = Result<Vec<Chunk>, Closing>;
+
+pub(crate) fn start(
+    broker: &Rc<Broker>,
+    listener: usize,
+    mut frame: Bytes,
+) -> Result<Started, Closing> {
+    let header =
+        decode_request_header(&mut frame).map_err(|error| Closing::Refused(error.to_string()))?;
+    let (key, version) = (header.request_api_key, header.request_api_version);
+    let call =
+        Call { broker: broker.clone(), version, listener, correlation_id: header.correlation_id };
+    let started = match APIS.iter().find(|api| api.key as i16 == key) {
+        Some(api) if api.versions.contains(&version) => {
+            (api.start)(call, frame).map_err(|error| format!("sent a bad {:?}: {error}", api.key))
+        }
+        Some(api) if api.key == ApiKey::ApiVersions => {
+            Ok(api_versions::start_unknown_version(call))
+        }
+        Some(Api { key, versions, .. }) => {
+            let (age, min, max) = (
+                if version < *versions.start() { "old" } else { "new" },
+                versions.start(),
+                versions.end(),
+            );
+            Err(format!(
+                "is too {age}: it sent {key:?} v{version}, and v{min} to v{max} are served"
+            ))
+        }
+        None => Err(match ApiKey::try_from(key) {
+            Ok(key) => format!("sent {key:?}, which Ottla does not serve"),
+            Err(()) => "sent a request of no known API".to_owned(),
+        }),
+    };
+    started.map_err(|reason| {
+        let client: String =
+            header.client_id.as_deref().unwrap_or_default().chars().take(100).collect();
+        Closing::Refused(format!("client {client:?} {reason}"))
+    })
+}
+
+/// Decodes a request whose handler does nothing before the requests ahead of it have ended.
+fn start_in_turn<R: Request + 'static>(
+    call: Call,
+    body: Bytes,
+    handle: impl AsyncFnOnce(&Call, R) -> R::Response + 'static,
+) -> Result<Started, WireError> {
+    let request = decode_body(body, call.version)?;
+    let reply = Box::pin(async move { call.reply(&handle(&call, request).await) });
+    Ok(Started { may_overlap: false, reply })
+}
+
+impl Call {
+    /// The name of the listener that the client connected to.
+    pub(crate) fn listener(&self) -> &str {
+        &self.broker.node().listeners[self.listener].name
+    }
+
+    fn reply<R: Encodable + HeaderVersion>(&self, response: &R) -> Reply {
+        match encode_response(self.correlation_id, self.version, response) {
+            Ok(frame) => Ok(vec![Chunk::Bytes(frame)]),
+            Err(error) => Err(Closing::Refused(format!("its reply cannot be sent: {error}"))),
+        }
+    }
+
+    /// Clients from before KAFKA_STORAGE_ERROR get an error that they also retry.
+    fn for_version(&self, error: ErrorCode, knows_storage_error_from: i16) -> ErrorCode {
+        match error {
+            ErrorCode::KafkaStorageError if self.version < knows_storage_error_from => {
+                ErrorCode::NotLeaderOrFollower
+            }
+            error => error,
+        }
+    }
+}

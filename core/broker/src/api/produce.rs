@@ -1,0 +1,148 @@
+//! Produce: check each batch here, append it on its own shard, and answer when it is committed.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use kafka_protocol::messages::produce_request::TopicProduceData;
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use kafka_protocol::protocol::StrBytes;
+use ottla_machine::Io;
+use ottla_replication::{Appended, Leader};
+use ottla_wire::{
+    AdmittedBatch, ApiError, ErrorCode, Offset, Rejection, Timestamp, WireError, admit, decode_body,
+};
+
+use super::{Call, Started};
+use crate::connection::Closing;
+use crate::routing::{self, Lookup, Route};
+
+struct Stored {
+    appended: Appended,
+    log_start: Offset,
+}
+
+struct Failure {
+    rejection: Rejection,
+    log_start: Option<Offset>,
+}
+
+/// Every batch is on its way before this returns, so pipelined requests keep their order.
+pub(super) fn start(call: Call, body: Bytes) -> Result<Started, WireError> {
+    let ProduceRequest { acks, topic_data, .. } = decode_body(body, call.version)?;
+    let image = call.broker.image();
+    let mut batches = Vec::new();
+    let mut response = ProduceResponse::default();
+    for TopicProduceData { name, topic_id, partition_data, .. } in topic_data {
+        let topic = match call.version {
+            ..13 => routing::by_name(&image, &name),
+            13.. => routing::by_id(&image, topic_id),
+        };
+        let partitions = partition_data.into_iter().map(|partition| {
+            batches.push(check(&call, acks, topic, partition.index, partition.records));
+            PartitionProduceResponse::default().with_index(partition.index)
+        });
+        // The name is copied so that the reply does not keep the whole frame in memory.
+        let answer = TopicProduceResponse::default()
+            .with_name(StrBytes::from_string(name.to_string()).into())
+            .with_topic_id(topic_id)
+            .with_partition_responses(partitions.collect());
+        response.responses.push(answer);
+    }
+    let outcomes = call.broker.ask_leaders(batches, append);
+
+    let reply = Box::pin(async move {
+        let outcomes = outcomes.await;
+        if acks == 0 {
+            // Hanging up is the only way to tell such a producer to refresh its metadata.
+            return if outcomes.iter().all(Result::is_ok) {
+                Ok(vec![])
+            } else {
+                Err(Closing::Quietly)
+            };
+        }
+        let partitions =
+            response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+        partitions.zip(outcomes).for_each(|(partition, outcome)| fill(&call, partition, outcome));
+        call.reply(&response)
+    });
+    Ok(Started { may_overlap: true, reply })
+}
+
+fn check(
+    call: &Call,
+    acks: i16,
+    topic: Lookup<'_>,
+    index: i32,
+    records: Option<Bytes>,
+) -> Result<(Route, AdmittedBatch), Failure> {
+    let broker = &call.broker;
+    let route = broker.route(topic, index)?;
+    if !(-1..=1).contains(&acks) {
+        return Err(ErrorCode::InvalidRequiredAcks.into());
+    }
+    let config = broker
+        .partitions
+        .config(route.partition.topic)
+        .ok_or(ErrorCode::UnknownTopicOrPartition)?;
+    let batch =
+        admit(&records.unwrap_or_default(), call.version, broker.io.wall_clock(), &config.batch)
+            .map_err(|rejection| Failure { rejection, log_start: None })?;
+    if batch.header().is_transactional {
+        return Err(
+            ApiError::new(ErrorCode::InvalidTxnState, "Ottla has no transactions yet").into()
+        );
+    }
+    Ok((route, batch))
+}
+
+/// With one replica, `acks=1` waits for what `acks=all` does.
+fn append(
+    leader: Rc<Leader>,
+    batch: AdmittedBatch,
+) -> impl Future<Output = Result<Stored, Failure>> {
+    let appended = leader.append(batch, Io::current().wall_clock());
+    async move {
+        let log_start = leader.log().start();
+        let appended =
+            appended.map_err(|error| Failure { log_start: Some(log_start), ..error.into() })?;
+        leader.committed(appended).await?;
+        Ok(Stored { appended, log_start })
+    }
+}
+
+fn fill(call: &Call, answer: &mut PartitionProduceResponse, outcome: Result<Stored, Failure>) {
+    match outcome {
+        Ok(Stored { appended, log_start }) => {
+            answer.base_offset = appended.base_offset.0;
+            answer.log_append_time_ms = Timestamp::to_wire(appended.log_append_time);
+            answer.log_start_offset = log_start.0;
+        }
+        Err(Failure { rejection: Rejection { error, records }, log_start }) => {
+            let record_error = |(index, message)| {
+                BatchIndexAndErrorMessage::default()
+                    .with_batch_index(index)
+                    .with_batch_index_error_message(Some(StrBytes::from_string(message)))
+            };
+            answer.base_offset = -1;
+            answer.log_start_offset = Offset::to_wire(log_start);
+            answer.error_code = call.for_version(error.code, 4).code();
+            answer.error_message = error.message.map(StrBytes::from_string);
+            answer.record_errors = records.into_iter().map(record_error).collect();
+        }
+    }
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Failure {
+        Failure { rejection: Rejection { error, records: Vec::new() }, log_start: None }
+    }
+}
+
+impl From<ErrorCode> for Failure {
+    fn from(code: ErrorCode) -> Failure {
+        ApiError::from(code).into()
+    }
+}

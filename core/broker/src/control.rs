@@ -1,0 +1,178 @@
+//! The control shard: starts the node, spreads the metadata, and stops the node.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::{Either, join_all, select};
+use ottla_cluster::{
+    Controller, Endpoint, Image, OpenError, OpenOptions, Operation, RegisterBroker,
+};
+use ottla_config::NodeConfig;
+use ottla_machine::sync::Signal;
+use ottla_machine::{Event, Io, ShardId};
+use ottla_storage::{Claim, StartError};
+use ottla_wire::ApiError;
+
+use crate::broker::{Broker, Handover};
+use crate::{Setup, partitions, siblings};
+
+/// How many different lines [`Control::warn_once`] remembers, and so how many it logs.
+const MAX_WARNINGS: usize = 1000;
+
+pub(crate) struct Control {
+    io: Io,
+    setup: Arc<Setup>,
+    controller: Controller,
+    /// The version of the image that every data shard serves.
+    published: Cell<u64>,
+    image_published: Signal,
+    warnings: RefCell<BTreeSet<String>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum CannotStart {
+    #[error(transparent)]
+    Storage(#[from] StartError),
+    #[error(transparent)]
+    Quorum(#[from] OpenError),
+    #[error("cannot register this broker: {0}")]
+    Register(#[from] ApiError),
+    #[error(
+        "{used:?} belongs to a cluster whose metadata is not in {metadata:?}; put that directory \
+         back in log.dirs or restore it, or start with empty directories"
+    )]
+    MetadataGone { used: PathBuf, metadata: PathBuf },
+    #[error(
+        "{0:?} is blank, and this node is reachable from other hosts, so it may be a wiped member \
+         of a cluster; to found a new one, start once with --new-cluster"
+    )]
+    MustBeAsked(PathBuf),
+}
+
+pub(crate) async fn run(io: Io, setup: Arc<Setup>) {
+    // Start-up survives a crash at any step, so being told to stop needs nothing more.
+    let control = match select(pin!(start(&io, setup)), pin!(io.next_event())).await {
+        Either::Left((Ok(control), _)) => control,
+        Either::Left((Err(error), _)) => return io.exit(Err(error.to_string())),
+        Either::Right((Event::Stop, _)) => return io.exit(Ok(())),
+        Either::Right(_) => panic!("no shard has a request before the node serves"),
+    };
+    io.spawn(control.clone().publish_changes());
+    io.ready();
+    loop {
+        match io.next_event().await {
+            Event::Message(job) => siblings::serve(&io, &control, job),
+            Event::Stop => io.spawn(control.clone().stop()),
+            Event::Accepted(_) => panic!("clients connect to data shards"),
+        }
+    }
+}
+
+async fn start(io: &Io, setup: Arc<Setup>) -> Result<Rc<Control>, CannotStart> {
+    let config = &setup.config;
+    let claim = Claim::take(io, config).await?;
+    let controller = open_quorum(io, &setup, &claim).await?;
+    let catalog = partitions::catalog(config, &controller.image());
+    let recovered = ottla_storage::recover(io, config, claim, &catalog, setup.accept_loss).await?;
+    controller.submit(registration(config)).await?;
+
+    let image = controller.image();
+    for (shard, recovered) in data_shards(config).zip(recovered) {
+        io.cast(shard, Box::new(Handover { image: image.clone(), recovered }));
+    }
+    let control = Rc::new(Control {
+        io: io.clone(),
+        setup: setup.clone(),
+        controller,
+        published: Cell::new(image.version()),
+        image_published: Signal::default(),
+        warnings: RefCell::default(),
+    });
+    control.on_every_shard(async |_| ()).await;
+    Ok(control)
+}
+
+async fn open_quorum(io: &Io, setup: &Setup, claim: &Claim) -> Result<Controller, CannotStart> {
+    let (config, metadata) = (&setup.config, claim.metadata_directory());
+    let used = claim.used_directory();
+    let options = OpenOptions {
+        directory: metadata.into(),
+        node_id: config.node_id,
+        may_found: used.is_none() && (config.founds_unasked || setup.new_cluster),
+        snapshot_bytes: config.metadata_snapshot_bytes,
+    };
+    Controller::open(io, options).await.map_err(|error| match (error, used) {
+        (OpenError::Blank { .. }, None) => {
+            CannotStart::MustBeAsked(metadata.parent().unwrap_or(metadata).into())
+        }
+        (OpenError::Blank { .. }, Some(used)) => {
+            CannotStart::MetadataGone { used: used.into(), metadata: metadata.into() }
+        }
+        (error, _) => error.into(),
+    })
+}
+
+fn registration(config: &NodeConfig) -> RegisterBroker {
+    let endpoints = config.listeners.iter().map(|listener| Endpoint {
+        listener: listener.name.clone(),
+        host: listener.advertised_host.clone(),
+        port: listener.advertised_port,
+    });
+    RegisterBroker { id: config.node_id, rack: config.rack.clone(), endpoints: endpoints.collect() }
+}
+
+pub(crate) fn data_shards(config: &NodeConfig) -> impl Iterator<Item = ShardId> + use<> {
+    (1..=config.shards).map(ShardId)
+}
+
+impl Control {
+    /// Ends once every data shard has acted on the operation, so a topic is usable when its
+    /// creation is answered.
+    pub(crate) async fn submit<O: Operation>(&self, operation: O) -> Result<O::Reply, ApiError> {
+        let reply = self.controller.submit(operation).await;
+        let version = self.controller.image().version();
+        self.image_published.wait_while(|| self.published.get() < version).await;
+        reply
+    }
+
+    /// For what clients do wrong again and again.
+    pub(crate) fn warn_once(&self, line: String) {
+        let mut warnings = self.warnings.borrow_mut();
+        if warnings.len() < MAX_WARNINGS && !warnings.contains(&line) {
+            tracing::warn!("{line}");
+            warnings.insert(line);
+        }
+    }
+
+    /// No shard routes by an image before all of them have the logs that it names.
+    async fn publish_changes(self: Rc<Self>) {
+        loop {
+            let image: Arc<Image> = self.controller.changed_since(self.published.get()).await;
+            let (version, prepared) = (image.version(), image.clone());
+            self.on_every_shard(async move |broker| broker.prepare(&prepared).await).await;
+            self.on_every_shard(async move |broker| broker.install(image)).await;
+            self.published.set(version);
+            self.image_published.notify();
+        }
+    }
+
+    async fn stop(self: Rc<Self>) {
+        tracing::info!("stopping");
+        self.on_every_shard(async |broker| broker.connections.close_all(&broker.io).await).await;
+        self.on_every_shard(async |broker| broker.partitions.store.stop().await).await;
+        self.controller.stop().await;
+        self.io.exit(Ok(()));
+    }
+
+    async fn on_every_shard(&self, job: impl AsyncFnOnce(Rc<Broker>) + Clone + Send + 'static) {
+        let ask = |shard| {
+            let job = job.clone();
+            siblings::ask(&self.io, shard, |broker| job(broker))
+        };
+        join_all(data_shards(&self.setup.config).map(ask)).await;
+    }
+}
