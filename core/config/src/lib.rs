@@ -29,6 +29,7 @@ pub use reference::reference_page;
 pub use setting::{Kind, Origin, Setting, Support};
 pub use table::{broker_settings, topic_settings};
 pub use topic::TopicConfig;
+pub use value::Quoted;
 
 /// The settings that were set in one place, by name, as their text.
 pub type Overrides = BTreeMap<String, String>;

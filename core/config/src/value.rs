@@ -158,12 +158,12 @@ impl fmt::Display for Value {
 
 /// A user's text as a message shows it: quoted, escaped, and cut short if it is long.
 #[derive(Debug)]
-pub(crate) struct Quoted(String);
+pub struct Quoted(String);
 
 impl Quoted {
     const MAX_CHARS: usize = 200;
 
-    pub(crate) fn new(text: &str) -> Quoted {
+    pub fn new(text: &str) -> Quoted {
         match text.char_indices().nth(Self::MAX_CHARS) {
             Some((end, _)) => Quoted(format!("{:?}...", &text[..end])),
             None => Quoted(format!("{text:?}")),
