@@ -106,10 +106,10 @@ async fn open_quorum(io: &Io, setup: &Setup, claim: &Claim) -> Result<Controller
         snapshot_bytes: config.metadata_snapshot_bytes,
     };
     Controller::open(io, options).await.map_err(|error| match (error, used) {
-        (OpenError::Blank { .. }, None) => {
+        (OpenError::Blank, None) => {
             CannotStart::MustBeAsked(metadata.parent().unwrap_or(metadata).into())
         }
-        (OpenError::Blank { .. }, Some(used)) => {
+        (OpenError::Blank, Some(used)) => {
             CannotStart::MetadataGone { used: used.into(), metadata: metadata.into() }
         }
         (error, _) => error.into(),

@@ -30,7 +30,8 @@ impl Partitions {
         recovered: Recovered<Producers>,
     ) -> Partitions {
         let (store, logs) = Store::open(io, node, recovered);
-        let leaders = logs.into_iter().map(|(id, log)| {
+        let leaders = logs.into_iter().map(|log| {
+            let id = log.partition();
             let epoch =
                 image.partition(id).expect("recovery keeps what the metadata has").leader_epoch;
             (id, Rc::new(Leader::new(log, epoch)))

@@ -225,7 +225,7 @@ async fn write_indexes<L: Ledger>(log: &Rc<Log<L>>, active_entries: usize) -> Ve
 }
 
 /// Encodes the log as it is, and starts writing it that far. Gives its end and its active segment.
-fn snapshot<L: Ledger>(log: &Rc<Log<L>>) -> ((Rc<Log<L>>, Offset), Offset) {
+fn snapshot<L: Ledger>(log: &Rc<Log<L>>) -> (commit::UpTo<L>, Offset) {
     write_behind::start(log);
     let contents = log.contents.borrow();
     log.checkpoint.encoded.replace(Saved::new(log.id, contents.clone()).encode());

@@ -26,6 +26,9 @@ const DIRECT_SYNCS: usize = 8;
 /// How long the mark of such a sync waits for a round to ride in.
 const MARK_LINGER: Duration = Duration::from_millis(100);
 
+/// A log, as far as an offset.
+pub(crate) type UpTo<L> = (Rc<Log<L>>, Offset);
+
 /// The logs of one directory that wait to be durable.
 pub(crate) struct Commits<L: Ledger> {
     queue: RefCell<VecDeque<Weak<Log<L>>>>,
@@ -142,10 +145,7 @@ pub(crate) async fn run<L: Ledger>(directory: Rc<Directory<L>>) -> Result<(), Of
 }
 
 /// Starts the syncs of the logs that skip the journal, and makes a round of the others.
-fn gather<L: Ledger>(
-    directory: &Directory<L>,
-    marks_are_due: bool,
-) -> (Round, Vec<(Rc<Log<L>>, Offset)>) {
+fn gather<L: Ledger>(directory: &Directory<L>, marks_are_due: bool) -> (Round, Vec<UpTo<L>>) {
     let mut queue = directory.commits.queue.borrow_mut();
     let logs = queue.drain(..).filter_map(|log| log.upgrade()).filter(|log| log.is_open());
     let (mut round, mut members) = (Round::default(), Vec::new());
@@ -226,7 +226,7 @@ fn start_direct<L: Ledger>(log: Rc<Log<L>>) {
 /// that overlap, one could succeed for bytes that never reached the disk.
 pub(crate) async fn sync_segments<L: Ledger>(
     directory: &Directory<L>,
-    logs: &[(Rc<Log<L>>, Offset)],
+    logs: &[UpTo<L>],
     mut other_files: Vec<Vec<FilePath>>,
 ) -> Result<(), Offline> {
     for (log, end) in logs {

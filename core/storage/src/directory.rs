@@ -81,7 +81,7 @@ impl<L: Ledger> Directory<L> {
     }
 
     pub(crate) fn spawn(&self, flow: impl Future<Output = Result<(), Offline>> + 'static) {
-        self.io.spawn(async { flow.await.unwrap_or_else(|Offline| ()) });
+        self.io.spawn(async { flow.await.unwrap_or_default() });
     }
 
     pub(crate) fn add(&self, log: &Rc<Log<L>>) {

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use ottla_config::TopicConfig;
 use ottla_machine::sync::{Notified, Signal};
 use ottla_machine::{DiskError, FilePath, Io, probe};
-use ottla_wire::{BatchHeader, Offset};
+use ottla_wire::{BatchHeader, Offset, PartitionId};
 
 use crate::checkpoint::{CheckpointState, Saved};
 use crate::commit::CommitState;
@@ -99,6 +99,10 @@ impl<L: Ledger> Log<L> {
         });
         directory.add(&log);
         log
+    }
+
+    pub fn partition(&self) -> PartitionId {
+        self.id.partition
     }
 
     pub fn config(&self) -> Ref<'_, TopicConfig> {

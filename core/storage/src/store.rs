@@ -37,7 +37,7 @@ impl<L: Ledger> Store<L> {
         io: &Io,
         config: &NodeConfig,
         recovered: Recovered<L>,
-    ) -> (Store<L>, Vec<(PartitionId, Rc<Log<L>>)>) {
+    ) -> (Store<L>, Vec<Rc<Log<L>>>) {
         let cache = Rc::new(Cache::new(limits::cache_bytes(config)));
         let directories: Vec<_> = (recovered.directories.into_iter())
             .map(|found| Directory::open(io, found.path, found.limits, found.boot, cache.clone()))
@@ -48,7 +48,7 @@ impl<L: Ledger> Store<L> {
             if log.is_open() {
                 checkpoint::handle_new_start(&log);
             }
-            (found.spec.partition, log)
+            log
         });
         let logs = logs.collect();
         (Store { directories }, logs)

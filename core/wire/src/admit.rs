@@ -15,6 +15,9 @@ use crate::{
 /// The most records that a [`Rejection`] names.
 pub const MAX_RECORD_ERRORS: usize = 100;
 
+/// Bounds how long one request can keep its shard from the others.
+pub const MAX_INFLATED_REQUEST_BYTES: usize = 8 * MAX_INFLATED_BYTES;
+
 const FIRST_ZSTD_PRODUCE_VERSION: i16 = 7;
 /// The least that a length field could say in any version of the format.
 const MIN_LEGACY_LEN: i32 = 14;
@@ -54,14 +57,47 @@ pub struct AdmittedBatch {
     bytes: BytesMut,
 }
 
+/// What the batches of one Produce request share.
+#[derive(Debug)]
+pub struct Admission {
+    produce_version: i16,
+    now: Timestamp,
+    inflated_bytes: usize,
+}
+
+impl Admission {
+    pub fn new(produce_version: i16, now: Timestamp) -> Admission {
+        Admission { produce_version, now, inflated_bytes: 0 }
+    }
+
+    /// Inflates a batch, unless those before it have used up what a request may take.
+    fn with_inflated<T>(
+        &mut self,
+        codec: Compression,
+        stored: &[u8],
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T, Rejection> {
+        if codec != Compression::None && self.inflated_bytes >= MAX_INFLATED_REQUEST_BYTES {
+            return Err(invalid(format!(
+                "the request's batches inflate to more than {MAX_INFLATED_REQUEST_BYTES} bytes; \
+                 send them in several requests"
+            )));
+        }
+        let outcome = with_inflated(codec, stored, |records| (records.len(), read(records)));
+        // A batch may turn out to be malformed only at its very end.
+        self.inflated_bytes += outcome.as_ref().map_or(MAX_INFLATED_BYTES, |(len, _)| *len);
+        Ok(outcome?.1)
+    }
+}
+
 /// Checks the `records` field of one partition of a Produce request, and copies its batch, in the
 /// codec that the topic asks for.
 pub fn admit(
     records: &Bytes,
-    produce_version: i16,
-    now: Timestamp,
+    request: &mut Admission,
     policy: &BatchPolicy,
 ) -> Result<AdmittedBatch, Rejection> {
+    let Admission { produce_version, now, .. } = *request;
     let batch = only_batch(records)?;
     let parsed = BatchHeader::parse(batch);
     let is_zstd = parsed.is_ok_and(|header| header.compression == Compression::Zstd);
@@ -80,14 +116,15 @@ pub fn admit(
     let mut header = sent;
     header.compression = policy.compression.unwrap_or(sent.compression);
     header.timestamp_type = policy.timestamp_type;
-    let mut bytes = with_inflated(sent.compression, &batch[BATCH_HEADER_BYTES..], |records| {
-        header.max_timestamp = check_records(&sent, records, now, policy)?;
-        if header.compression == sent.compression {
-            Ok(BytesMut::from(batch))
-        } else {
-            recompress(header.compression, records, policy)
-        }
-    })??;
+    let mut bytes =
+        request.with_inflated(sent.compression, &batch[BATCH_HEADER_BYTES..], |records| {
+            header.max_timestamp = check_records(&sent, records, now, policy)?;
+            if header.compression == sent.compression {
+                Ok(BytesMut::from(batch))
+            } else {
+                recompress(header.compression, records, policy)
+            }
+        })??;
     header.len = bytes.len();
     // A batch that takes the broker's time is sealed once, when it is stamped.
     if header != sent && header.timestamp_type == TimestampType::CreateTime {

@@ -14,7 +14,10 @@ mod reader;
 mod record;
 mod varint;
 
-pub use admit::{AdmittedBatch, BatchPolicy, MAX_RECORD_ERRORS, Rejection, admit};
+pub use admit::{
+    Admission, AdmittedBatch, BatchPolicy, MAX_INFLATED_REQUEST_BYTES, MAX_RECORD_ERRORS,
+    Rejection, admit,
+};
 pub use batch::{
     BATCH_HEADER_BYTES, BatchError, BatchHeader, ProducerStamp, TimestampType, sequence_after,
 };

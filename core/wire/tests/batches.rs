@@ -100,7 +100,11 @@ fn read(batch: &Bytes) -> Result<Vec<Record>, BatchError> {
 }
 
 fn store(batch: &Bytes, policy: &BatchPolicy) -> Result<(BatchHeader, Bytes), Rejection> {
-    Ok(admit(batch, VERSION, NOW, policy)?.stamp(Offset(100), LeaderEpoch(3), NOW))
+    Ok(admit(batch, &mut Admission::new(VERSION, NOW), policy)?.stamp(
+        Offset(100),
+        LeaderEpoch(3),
+        NOW,
+    ))
 }
 
 fn refusal(batch: &Bytes, policy: &BatchPolicy) -> Option<ErrorCode> {
@@ -225,7 +229,8 @@ fn a_piece_of_a_second_batch_is_dropped() {
 #[test]
 fn zstd_needs_produce_version_seven() {
     let code = |version| {
-        let admitted = admit(&batch_at(Compression::Zstd, &[1]), version, NOW, &policy());
+        let admitted =
+            admit(&batch_at(Compression::Zstd, &[1]), &mut Admission::new(version, NOW), &policy());
         admitted.err().map(|rejection| rejection.error.code)
     };
     assert_eq!((code(6), code(7)), (Some(ErrorCode::UnsupportedCompressionType), None));
@@ -367,4 +372,18 @@ fn no_codec_inflates_past_the_bound() {
         let rejection = store(&compressed_as(codec, &bomb), &policy()).unwrap_err();
         assert_eq!(rejection, BatchError::InflatesTooFar.into(), "{codec}");
     }
+}
+
+#[test]
+fn a_request_of_many_bombs_is_not_inflated_to_its_end() {
+    let mut builder = BatchBuilder::new(Compression::Zstd);
+    builder.push(NOW, None, Some(&vec![0; MAX_INFLATED_BYTES]), &[]);
+    let (bomb, harmless) = (builder.finish(None), batch_at(Compression::Zstd, &[1]));
+    let mut request = Admission::new(VERSION, NOW);
+    for _ in 0..MAX_INFLATED_REQUEST_BYTES / MAX_INFLATED_BYTES {
+        assert!(admit(&harmless, &mut request, &policy()).is_ok());
+        assert!(admit(&bomb, &mut request, &policy()).is_err());
+    }
+    let refusal = admit(&harmless, &mut request, &policy()).unwrap_err();
+    assert_eq!(refusal.error.code, ErrorCode::InvalidRecord);
 }

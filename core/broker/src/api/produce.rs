@@ -12,7 +12,8 @@ use kafka_protocol::protocol::StrBytes;
 use ottla_machine::Io;
 use ottla_replication::{Appended, Leader};
 use ottla_wire::{
-    AdmittedBatch, ApiError, ErrorCode, Offset, Rejection, Timestamp, WireError, admit, decode_body,
+    Admission, AdmittedBatch, ApiError, ErrorCode, Offset, Rejection, Timestamp, WireError, admit,
+    decode_body,
 };
 
 use super::{Call, Started};
@@ -33,6 +34,7 @@ struct Failure {
 pub(super) fn start(call: Call, body: Bytes) -> Result<Started, WireError> {
     let ProduceRequest { acks, topic_data, .. } = decode_body(body, call.version)?;
     let image = call.broker.image();
+    let mut admission = Admission::new(call.version, call.broker.io.wall_clock());
     let mut batches = Vec::new();
     let mut response = ProduceResponse::default();
     for TopicProduceData { name, topic_id, partition_data, .. } in topic_data {
@@ -41,7 +43,14 @@ pub(super) fn start(call: Call, body: Bytes) -> Result<Started, WireError> {
             13.. => routing::by_id(&image, topic_id),
         };
         let partitions = partition_data.into_iter().map(|partition| {
-            batches.push(check(&call, acks, topic, partition.index, partition.records));
+            batches.push(check(
+                &call,
+                &mut admission,
+                acks,
+                topic,
+                partition.index,
+                partition.records,
+            ));
             PartitionProduceResponse::default().with_index(partition.index)
         });
         // The name is copied so that the reply does not keep the whole frame in memory.
@@ -73,6 +82,7 @@ pub(super) fn start(call: Call, body: Bytes) -> Result<Started, WireError> {
 
 fn check(
     call: &Call,
+    admission: &mut Admission,
     acks: i16,
     topic: Lookup<'_>,
     index: i32,
@@ -87,9 +97,8 @@ fn check(
         .partitions
         .config(route.partition.topic)
         .ok_or(ErrorCode::UnknownTopicOrPartition)?;
-    let batch =
-        admit(&records.unwrap_or_default(), call.version, broker.io.wall_clock(), &config.batch)
-            .map_err(|rejection| Failure { rejection, log_start: None })?;
+    let batch = admit(&records.unwrap_or_default(), admission, &config.batch)
+        .map_err(|rejection| Failure { rejection, log_start: None })?;
     if batch.header().is_transactional {
         return Err(
             ApiError::new(ErrorCode::InvalidTxnState, "Ottla has no transactions yet").into()
