@@ -2,15 +2,24 @@
 //!
 //! A handler is `async fn handle(call: &Call, request: XRequest) -> XResponse`, in a file of its own.
 
+mod alter_configs;
 mod api_versions;
+mod create_partitions;
+mod create_topics;
 mod delete_records;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
 mod describe_log_dirs;
 mod describe_producers;
+mod describe_topic_partitions;
 mod fetch;
 mod init_producer_id;
 mod list_offsets;
+mod metadata;
 mod offset_for_leader_epoch;
 mod produce;
+mod topic_changes;
 
 use std::ops::RangeInclusive;
 use std::pin::Pin;
@@ -47,12 +56,21 @@ const APIS: &[Api] = &[
     api!(Produce, 3..=13, start: produce::start),
     api!(Fetch, 4..=18, start: fetch::start),
     api!(ListOffsets, 1..=11, handle: list_offsets::handle),
+    api!(Metadata, 0..=13, handle: metadata::handle),
     api!(ApiVersions, 0..=5, handle: api_versions::handle),
+    api!(CreateTopics, 2..=7, handle: create_topics::handle),
+    api!(DeleteTopics, 1..=6, handle: delete_topics::handle),
     api!(DeleteRecords, 0..=2, handle: delete_records::handle),
     api!(InitProducerId, 0..=5, handle: init_producer_id::handle),
     api!(OffsetForLeaderEpoch, 2..=4, handle: offset_for_leader_epoch::handle),
+    api!(DescribeConfigs, 1..=4, handle: describe_configs::handle),
+    api!(AlterConfigs, 0..=2, handle: alter_configs::replace),
     api!(DescribeLogDirs, 1..=5, handle: describe_log_dirs::handle),
+    api!(CreatePartitions, 0..=3, handle: create_partitions::handle),
+    api!(IncrementalAlterConfigs, 0..=1, handle: alter_configs::edit),
+    api!(DescribeCluster, 0..=2, handle: describe_cluster::handle),
     api!(DescribeProducers, 0..=0, handle: describe_producers::handle),
+    api!(DescribeTopicPartitions, 0..=0, handle: describe_topic_partitions::handle),
 ];
 
 /// One request, but for its body.

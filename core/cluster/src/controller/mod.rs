@@ -24,7 +24,8 @@ pub use self::operation::{Decision, Operation};
 pub use self::producer_ids::AllocateProducerIds;
 pub use self::settings::{AlterSettings, Resource};
 pub use self::topics::{
-    CreatePartitions, CreateTopics, CreatedTopic, DeleteTopics, Layout, MorePartitions, NewTopic,
+    CreatePartitions, CreateTopics, CreatedTopic, DeleteTopics, Layout, MAX_NEW_PARTITIONS,
+    MorePartitions, NewTopic,
 };
 use crate::quorum::Quorum;
 use crate::{Image, OpenError, OpenOptions, Record};

@@ -13,7 +13,7 @@ use super::placement;
 use crate::{Assignment, Decision, Image, Operation, Record, Topic, topic_name};
 
 /// Kafka's bound on the partitions that one request may create.
-const MAX_NEW_PARTITIONS: usize = 10_000;
+pub const MAX_NEW_PARTITIONS: usize = 10_000;
 
 /// A partition lives in the directory `<topic>-<index>`.
 const MAX_FILE_NAME_BYTES: usize = 255;
