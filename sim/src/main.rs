@@ -1,1 +1,102 @@
-fn main() {}
+//! The `ottla-sim` command.
+
+mod teeth;
+
+use std::io::{self, Write};
+use std::ops::Range;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{ArgAction, Args, Parser};
+use ottla_sim::{Campaign, simulate, swarm};
+use tracing::Level;
+
+/// Runs Ottla's core under simulated faults. Exits 1 on a violation.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Run many seeds on all cores
+    Run(Run),
+    /// Run one seed and print its timeline
+    Replay {
+        seed: u64,
+        /// Add what clients saw, probes and debug logs; twice, disk operations too
+        #[arg(short, long, action = ArgAction::Count)]
+        verbose: u8,
+    },
+    /// Plant bugs in a copy of the source tree, and report how soon each is caught
+    Teeth(teeth::Options),
+}
+
+#[derive(Args)]
+struct Run {
+    /// From A up to but not including B, or with `A..` for as long as --for says
+    #[arg(long, value_name = "A..B", value_parser = parse_seeds, required_unless_present = "time")]
+    seeds: Option<Range<u64>>,
+    /// Begin no seed after this long, such as 60s or 10m
+    #[arg(long = "for", value_name = "TIME", value_parser = humantime::parse_duration)]
+    time: Option<Duration>,
+    /// Run each seed twice, and fail if the traces differ
+    #[arg(long)]
+    check_determinism: bool,
+    /// Go on after a violation
+    #[arg(long)]
+    keep_going: bool,
+}
+
+fn main() -> ExitCode {
+    let passed = match Command::parse() {
+        Command::Run(options) => run(options),
+        Command::Replay { seed, verbose } => replay(seed, verbose),
+        Command::Teeth(options) => teeth::run(&options),
+    };
+    match passed {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            if error.kind() != io::ErrorKind::BrokenPipe {
+                eprintln!("ottla-sim: {error}");
+            }
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(Run { seeds, time, check_determinism, keep_going }: Run) -> io::Result<bool> {
+    let seeds = seeds.unwrap_or(0..u64::MAX);
+    let summary = Campaign { seeds, time_limit: time, check_determinism, keep_going }.run();
+    let mut out = io::stdout();
+    writeln!(out, "{summary}")?;
+    for (seed, violation) in &summary.violations {
+        writeln!(out, "\nseed {seed} failed:\n{violation}")?;
+        writeln!(out, "replay it: cargo run --release -p ottla-sim -- replay {seed}")?;
+    }
+    Ok(summary.violations.is_empty())
+}
+
+fn replay(seed: u64, verbose: u8) -> io::Result<bool> {
+    let detail = [Level::INFO, Level::DEBUG, Level::TRACE][usize::from(verbose.min(2))];
+    let report = simulate(seed, Some(detail), swarm);
+    let mut out = io::BufWriter::new(io::stdout());
+    report.timeline.iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    writeln!(
+        out,
+        "\nseed {seed} committed {} records and met {} faults; its trace is {:016x}",
+        report.records_committed, report.faults_met, report.trace_hash
+    )?;
+    if let Some(violation) = &report.violation {
+        writeln!(out, "seed {seed} failed:\n{violation}")?;
+    }
+    out.flush()?;
+    Ok(report.violation.is_none())
+}
+
+fn parse_seeds(text: &str) -> Result<Range<u64>, String> {
+    let number = |text: &str| text.parse().map_err(|error| format!("{text:?} is no seed: {error}"));
+    let (first, end) = text.split_once("..").ok_or("write a range, such as 0..1000")?;
+    let seeds = number(first)?..if end.is_empty() { u64::MAX } else { number(end)? };
+    match seeds.is_empty() {
+        true => Err("the range holds no seed; its end is not included".to_owned()),
+        false => Ok(seeds),
+    }
+}

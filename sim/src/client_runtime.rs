@@ -1,0 +1,43 @@
+//! Puts the real client on madsim's sockets, time and tasks.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use madsim::net::TcpStream;
+use madsim::time::TimeHandle;
+use ottla_client::{Runtime, Socket};
+use ottla_wire::Timestamp;
+
+use crate::Dice;
+use crate::shared::Shared;
+
+pub(crate) struct ClientRuntime(pub(crate) Shared<Dice>);
+
+impl Runtime for ClientRuntime {
+    fn connect(&self, address: &str) -> BoxFuture<'static, io::Result<Box<dyn Socket>>> {
+        let address: SocketAddr = address.parse().expect("simulated nodes advertise IP addresses");
+        Box::pin(async move { Ok(Box::new(TcpStream::connect(address).await?) as Box<dyn Socket>) })
+    }
+
+    fn now(&self) -> Duration {
+        TimeHandle::current().elapsed()
+    }
+
+    fn wall_clock(&self) -> Timestamp {
+        crate::time::wall_clock()
+    }
+
+    fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()> {
+        Box::pin(madsim::time::sleep(duration))
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        madsim::task::spawn(task);
+    }
+
+    fn random(&self) -> u64 {
+        self.0.lock().bits()
+    }
+}

@@ -1,0 +1,35 @@
+//! Runs Ottla's real shards and its real client on a simulated clock, network and disk.
+//!
+//! A *story* is an `async fn` of a [`World`]. [`simulate`] runs one under a seed and then judges
+//! the [`history`] of what its clients saw. [`swarm`] is the story that draws everything from its
+//! seed, and a [`Campaign`] runs it over many. `docs/simulation.md` is the manual.
+
+#![forbid(unsafe_code)]
+
+#[cfg(not(madsim))]
+compile_error!("the simulator needs RUSTFLAGS=\"--cfg madsim\", as .cargo/config.toml sets it");
+
+mod campaign;
+mod client_runtime;
+mod dice;
+mod disk;
+mod faults;
+pub mod history;
+mod node;
+mod shared;
+mod simulation;
+mod swarm;
+mod time;
+mod trace;
+mod workload;
+mod world;
+
+pub use campaign::{Campaign, Summary};
+pub use dice::Dice;
+pub use disk::{Disk, Failure};
+pub use node::{Node, Shape, Status, Weather};
+pub use simulation::{Report, simulate};
+pub use swarm::swarm;
+pub use time::{demand, until};
+pub use workload::{Operator, Outcome, Reader, Session, Writer};
+pub use world::World;

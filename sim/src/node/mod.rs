@@ -1,0 +1,237 @@
+//! A simulated machine, and the Ottla process that comes and goes on it.
+
+mod connection;
+mod process;
+mod shape;
+mod weather;
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::DerefMut;
+use std::sync::Arc;
+use std::time::Duration;
+
+use madsim::runtime::Handle;
+use madsim::task::NodeId;
+use madsim::time::TimeHandle;
+use ottla_broker::Setup;
+use ottla_machine::{Input, Instant, Now};
+use ottla_wire::Timestamp;
+use tracing::info;
+
+use self::process::Inbox;
+pub use self::shape::Shape;
+pub use self::weather::Weather;
+use crate::shared::Shared;
+use crate::time::{demand, until, wall_clock};
+use crate::{Dice, Disk};
+
+const PORT: u16 = 9092;
+
+/// A handle on one machine. Its disk and its clock outlive its processes.
+#[derive(Clone)]
+pub struct Node {
+    id: i32,
+    host: NodeId,
+    disk: Shared<Disk>,
+    state: Shared<State>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Status {
+    Down,
+    Starting,
+    Serving,
+    Stopping,
+    /// The process ended itself with this line for the operator.
+    Failed(String),
+}
+
+struct State {
+    shape: Shape,
+    weather: Weather,
+    dice: Dice,
+    status: Status,
+    control: Option<Inbox>,
+    has_served: bool,
+    /// Whether unsynced bytes may have been lost since the last start.
+    lost_cache: bool,
+    clock_skew_ms: i64,
+    latest_clock: Timestamp,
+    connections: BTreeMap<IpAddr, usize>,
+    disk_changes: u64,
+}
+
+impl Node {
+    pub(crate) fn new(id: i32, shape: Shape, mut dice: Dice) -> Node {
+        let host = Handle::current().create_node().ip(address_of(id).ip()).build().id();
+        let disk = Shared::new(Disk::new(&shape.volumes(), dice.fork()));
+        let state = Shared::new(State {
+            shape,
+            weather: Weather::CALM,
+            dice,
+            status: Status::Down,
+            control: None,
+            has_served: false,
+            lost_cache: false,
+            clock_skew_ms: 0,
+            latest_clock: wall_clock(),
+            connections: BTreeMap::new(),
+            disk_changes: 0,
+        });
+        Node { id, host, disk, state }
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        address_of(self.id)
+    }
+
+    pub fn disk(&self) -> impl DerefMut<Target = Disk> {
+        self.disk.lock()
+    }
+
+    pub fn status(&self) -> Status {
+        self.state.lock().status.clone()
+    }
+
+    pub fn is_running(&self) -> bool {
+        !matches!(self.status(), Status::Down | Status::Failed(_))
+    }
+
+    pub fn shape(&self) -> Shape {
+        self.state.lock().shape.clone()
+    }
+
+    /// Takes effect at the next start.
+    pub fn set_shards(&self, shards: usize) {
+        self.state.lock().shape.shards = shards;
+    }
+
+    pub fn set_weather(&self, weather: Weather) {
+        self.state.lock().weather = weather;
+    }
+
+    /// Sets the wall clock this far from the true time.
+    pub fn skew_clock(&self, skew_ms: i64) {
+        if std::mem::replace(&mut self.state.lock().clock_skew_ms, skew_ms) != skew_ms {
+            info!(target: "fault", "node {}'s wall clock jumps to {skew_ms:+} ms", self.id);
+        }
+    }
+
+    pub async fn serving(&self) {
+        demand("the node to serve", until(|| self.status() != Status::Starting)).await;
+        assert_eq!(self.status(), Status::Serving, "node {} did not start", self.id);
+    }
+
+    /// Waits until the process has begun this many more operations that change its disk, which
+    /// leaves the last of them in flight more often than not. An idle process is not waited for.
+    pub async fn disk_changes(&self, count: u64) {
+        let changes = || self.state.lock().disk_changes;
+        let goal = changes() + count;
+        let mut seen = changes();
+        while seen < goal {
+            let change = until(|| changes() > seen);
+            if madsim::time::timeout(Duration::from_millis(200), change).await.is_err() {
+                return;
+            }
+            seen = changes();
+        }
+    }
+
+    /// Sends SIGTERM.
+    pub fn ask_to_stop(&self) {
+        let mut state = self.state.lock();
+        if let Some(control) = state.control.take() {
+            info!("node {} is asked to stop", self.id);
+            state.status = Status::Stopping;
+            _ = control.send(Input::Stop);
+        }
+    }
+
+    pub async fn stop(&self) {
+        self.ask_to_stop();
+        demand("the node to stop", until(|| !self.is_running())).await;
+    }
+
+    pub fn kill(&self) {
+        if self.is_running() {
+            info!(target: "fault", "node {} is killed", self.id);
+            self.end(Status::Down);
+        }
+    }
+
+    pub fn cut_power(&self) {
+        info!(target: "fault", "node {} loses power", self.id);
+        self.end(Status::Down);
+        self.disk().cut_power();
+        self.state.lock().lost_cache = true;
+    }
+
+    /// Starts a process, and says whether unsynced bytes may have been lost since the last start.
+    pub(crate) fn start(&self, accept_loss: bool) -> bool {
+        assert!(!self.is_running(), "node {} is running already", self.id);
+        let mut state = self.state.lock();
+        info!("node {} starts with {} data shards", self.id, state.shape.shards);
+        let config = state.shape.config(self.id, self.address());
+        let setup = Arc::new(Setup { config, new_cluster: !state.has_served, accept_loss });
+        let runtime = Handle::current();
+        runtime.restart(self.host);
+        let host = runtime.get_node(self.host).expect("a node's host exists");
+        state.control = Some(process::spawn(&host, self.clone(), setup, state.dice.fork()));
+        state.status = Status::Starting;
+        std::mem::take(&mut state.lost_cache)
+    }
+
+    /// The latest time that the node's wall clock has shown.
+    pub(crate) fn latest_clock(&self) -> Timestamp {
+        self.state.lock().latest_clock
+    }
+
+    pub(crate) fn is_connected_to(&self, peer: IpAddr) -> bool {
+        self.state.lock().connections.get(&peer).is_some_and(|count| *count > 0)
+    }
+
+    pub(crate) fn end(&self, status: Status) {
+        Handle::current().kill(self.host);
+        let mut state = self.state.lock();
+        state.lost_cache |= self.disk().has_failed();
+        state.status = status;
+        state.control = None;
+        state.connections.clear();
+        self.disk().end_process();
+    }
+
+    fn handle_ready(&self) {
+        info!("node {} serves", self.id);
+        let mut state = self.state.lock();
+        state.has_served = true;
+        if state.status == Status::Starting {
+            state.status = Status::Serving;
+        }
+    }
+
+    fn handle_exit(&self, outcome: Result<(), String>) {
+        info!("node {} exits: {outcome:?}", self.id);
+        let has_cause = match outcome {
+            Ok(()) => self.status() == Status::Stopping,
+            Err(_) => self.disk().has_failed(),
+        };
+        assert!(has_cause, "node {} exited for no fault of its disk: {outcome:?}", self.id);
+        self.end(outcome.map_or_else(Status::Failed, |()| Status::Down));
+    }
+
+    fn now(&self) -> Now {
+        let mut state = self.state.lock();
+        let wall_clock = Timestamp(wall_clock().0 + state.clock_skew_ms);
+        state.latest_clock = state.latest_clock.max(wall_clock);
+        Now { instant: Instant(TimeHandle::current().elapsed()), wall_clock }
+    }
+
+    fn weather(&self) -> Weather {
+        self.state.lock().weather
+    }
+}
+
+fn address_of(id: i32) -> SocketAddr {
+    SocketAddr::from(([10, 0, 0, id as u8], PORT))
+}

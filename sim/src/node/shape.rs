@@ -1,0 +1,87 @@
+//! A node's settings.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use ottla_config::{Host, NodeConfig};
+
+use crate::Dice;
+
+/// The settings that seeds vary. Limits are tiny, so that a short run meets them.
+#[derive(Clone, Debug)]
+pub struct Shape {
+    pub shards: usize,
+    /// Each is on a volume of its own.
+    pub log_dirs: usize,
+    /// Whether the metadata log has a volume to itself.
+    pub metadata_apart: bool,
+    pub journal_bytes: u64,
+    pub memory_bytes: u64,
+    pub snapshot_bytes: u64,
+    pub retention_check_ms: u64,
+    pub fetch_sessions: u64,
+}
+
+impl Default for Shape {
+    fn default() -> Shape {
+        Shape {
+            shards: 2,
+            log_dirs: 1,
+            metadata_apart: false,
+            journal_bytes: 32 << 10,
+            memory_bytes: 256 << 10,
+            snapshot_bytes: 4 << 10,
+            retention_check_ms: 200,
+            fetch_sessions: 1000,
+        }
+    }
+}
+
+impl Shape {
+    pub fn draw(dice: &mut Dice) -> Shape {
+        Shape {
+            shards: Shape::draw_shards(dice),
+            log_dirs: dice.pick(&[1, 1, 2, 3]),
+            metadata_apart: dice.chance(0.3),
+            journal_bytes: dice.scale(16 << 10..=(256 << 10) - 1),
+            memory_bytes: dice.scale(64 << 10..=(4 << 20) - 1),
+            snapshot_bytes: dice.scale(64..=32 << 10),
+            retention_check_ms: dice.scale(32..=2000),
+            fetch_sessions: dice.pick(&[0, 2, 1000, 1000]),
+        }
+    }
+
+    pub(crate) fn draw_shards(dice: &mut Dice) -> usize {
+        dice.range(1..=4)
+    }
+
+    /// Those of the log directories, and then the metadata log's if it has one.
+    pub fn volumes(&self) -> Vec<PathBuf> {
+        let count = self.log_dirs + usize::from(self.metadata_apart);
+        (0..count).map(|index| format!("/disk{index}").into()).collect()
+    }
+
+    pub(super) fn config(&self, id: i32, address: SocketAddr) -> NodeConfig {
+        let volumes = self.volumes();
+        let paths: Vec<_> =
+            volumes.iter().map(|path| format!("{}/ottla", path.display())).collect();
+        let (log_dirs, metadata) = paths.split_at(self.log_dirs);
+        let mut settings = vec![
+            format!("node.id={id}"),
+            format!("listeners=PLAINTEXT://{address}"),
+            format!("log.dirs={}", log_dirs.join(",")),
+            format!("num.shards={}", self.shards),
+            format!("log.journal.bytes={}", self.journal_bytes),
+            format!("memory.budget.bytes={}", self.memory_bytes),
+            format!("metadata.log.max.record.bytes.between.snapshots={}", self.snapshot_bytes),
+            format!("log.retention.check.interval.ms={}", self.retention_check_ms),
+            format!("max.incremental.fetch.session.cache.slots={}", self.fetch_sessions),
+            // The history knows only of topics and limits that the operator asked for.
+            "auto.create.topics.enable=false".to_owned(),
+            "log.retention.ms=-1".to_owned(),
+        ];
+        settings.extend(metadata.iter().map(|path| format!("metadata.log.dir={path}")));
+        let host = Host { cores: self.shards, memory_bytes: 1 << 30, name: format!("node{id}") };
+        NodeConfig::load(None, &settings, &host).expect("a shape's settings are valid").0
+    }
+}

@@ -1,0 +1,170 @@
+//! Changes to topics, each of which goes into the history.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kafka_protocol::messages::InitProducerIdRequest;
+use madsim::time::sleep;
+use ottla_client::{Admin, Error, NewTopic, Resource, SettingChange, SettingSource};
+use ottla_wire::{ErrorCode, Offset, ProducerId};
+use tracing::{debug, info};
+
+use super::reader::{Reader, address};
+use crate::history::{Description, Event, Partition, Topic};
+use crate::time::{demand, until};
+use crate::world::STORY_ADDRESS;
+use crate::{Weather, World};
+
+/// Makes one change at a time and sees it through, so that it always knows how things should be.
+pub struct Operator {
+    world: World,
+}
+
+impl Operator {
+    pub fn new(world: &World) -> Operator {
+        Operator { world: world.clone() }
+    }
+
+    pub async fn create(&self, topic: Topic, description: Description) {
+        info!("creates {topic:?} with {description:?}");
+        self.announce(topic, &description);
+        self.world.set_topic(topic, Some(description.clone()));
+        let blank = NewTopic::new(topic.name()).with_partitions(description.partitions);
+        let settings = description.settings.iter();
+        let new = settings.fold(blank, |new, (name, value)| new.with_setting(name, value));
+        let create = async |admin: Admin| admin.create_topic(new.clone()).await.map(drop);
+        self.insist(create, Some(ErrorCode::TopicAlreadyExists)).await;
+        self.conclude(topic, Some(description));
+    }
+
+    pub async fn delete(&self, topic: Topic) {
+        info!("deletes {topic:?}");
+        let delete = async |admin: Admin| admin.delete_topic(&topic.name()).await;
+        self.insist(delete, Some(ErrorCode::UnknownTopicOrPartition)).await;
+        self.conclude(topic, None);
+    }
+
+    pub async fn add_partitions(&self, topic: Topic, more: i32) {
+        let mut description = self.describe(topic);
+        description.partitions += more;
+        info!("grows {topic:?} to {} partitions", description.partitions);
+        let grow =
+            async |admin: Admin| admin.grow_topic(&topic.name(), description.partitions).await;
+        self.insist(grow, Some(ErrorCode::InvalidPartitions)).await;
+        self.conclude(topic, Some(description));
+    }
+
+    /// Sets a setting, or with `None` puts it back to its default.
+    pub async fn alter(&self, topic: Topic, name: &str, value: Option<String>) {
+        info!("sets {name} of {topic:?} to {value:?}");
+        let mut description = self.describe(topic);
+        description.settings.remove(name);
+        description.settings.extend(value.clone().map(|value| (name.to_owned(), value)));
+        self.announce(topic, &description);
+        let changes = [match value {
+            Some(value) => SettingChange::Set(name.to_owned(), value),
+            None => SettingChange::Delete(name.to_owned()),
+        }];
+        let resource = Resource::Topic(topic.name());
+        self.insist(async |admin: Admin| admin.alter_settings(&resource, &changes).await, None)
+            .await;
+        self.conclude(topic, Some(description));
+    }
+
+    pub async fn delete_records(&self, partition: Partition, before: Offset) -> Result<(), Error> {
+        info!("deletes the records of {partition:?} before {before}");
+        self.world.record(Event::TrimAsked { partition, before });
+        let outcome = self.admin().await.delete_records(&address(partition), before).await;
+        if outcome.is_ok() {
+            self.world.record(Event::Trimmed { partition, before });
+        }
+        outcome.map(drop)
+    }
+
+    pub async fn ask_for_producer_id(&self) -> Result<(), Error> {
+        let request = InitProducerIdRequest::default().with_transactional_id(None);
+        let reply = self.admin().await.send_raw(None, &request).await?;
+        if reply.error_code == 0 {
+            self.world.record(Event::ProducerIdGiven(ProducerId(reply.producer_id.0)));
+        }
+        Ok(())
+    }
+
+    /// Records how the topics are.
+    pub async fn audit(&self) -> Result<(), Error> {
+        let admin = self.admin().await;
+        let mut listed = BTreeMap::new();
+        for name in admin.list_topics().await? {
+            let settings = admin.describe_settings(&Resource::Topic(name.clone())).await?;
+            let own = settings.into_iter().filter(|setting| setting.source == SettingSource::Topic);
+            let settings = own.map(|setting| (setting.name, setting.value.unwrap_or_default()));
+            let partitions = admin.describe_topic(&name).await?.partitions.len() as i32;
+            listed.insert(name, Description { partitions, settings: settings.collect() });
+        }
+        self.world.record(Event::Listed(listed));
+        Ok(())
+    }
+
+    /// The end of a story: with fresh clients, lists the topics and reads all that they hold.
+    pub async fn settle(&self) {
+        info!("reads everything back");
+        self.world.record(Event::Settled);
+        demand("the final read", async {
+            let reader = Reader::connect(&self.world).await;
+            persist(async || self.audit().await).await;
+            for (topic, description) in self.world.topics() {
+                for index in 0..description.partitions {
+                    persist(async || reader.read_all(Partition { topic, index }).await).await;
+                }
+            }
+        })
+        .await;
+    }
+
+    /// Waits until nothing that the operator sent can still be on its way to the controller. A
+    /// request whose sender gave up would otherwise undo a later one, and rightly so.
+    pub(super) async fn let_requests_land(&self) {
+        let nodes = self.world.nodes();
+        until(|| !nodes.iter().any(|node| node.is_connected_to(STORY_ADDRESS))).await;
+        sleep(4 * Weather::MAX_DELAY).await;
+    }
+
+    async fn admin(&self) -> Admin {
+        self.world.client().await.admin()
+    }
+
+    /// Tries until it works, or until the error says that an earlier try did.
+    async fn insist(
+        &self,
+        change: impl AsyncFn(Admin) -> Result<(), Error>,
+        done: Option<ErrorCode>,
+    ) {
+        persist(async || match change(self.admin().await).await {
+            Err(error) if done.is_some() && error.code() == done => Ok(()),
+            outcome => outcome,
+        })
+        .await;
+    }
+
+    fn describe(&self, topic: Topic) -> Description {
+        self.world.topic(topic, Description::clone).expect("the operator changes topics that exist")
+    }
+
+    fn announce(&self, topic: Topic, description: &Description) {
+        let limit = |name| description.settings.get(name).and_then(|value| value.parse().ok());
+        let (bytes, ms): (Option<u64>, _) = (limit("retention.bytes"), limit("retention.ms"));
+        self.world.record(Event::RetentionAsked { topic, bytes, ms: ms.map(|ms| ms as i64) });
+    }
+
+    fn conclude(&self, topic: Topic, description: Option<Description>) {
+        self.world.set_topic(topic, description.clone());
+        self.world.record(Event::Changed { topic, description });
+    }
+}
+
+async fn persist<T>(attempt: impl AsyncFn() -> Result<T, Error>) {
+    while let Err(error) = attempt().await {
+        debug!("tries again: {error}");
+        sleep(Duration::from_millis(100)).await;
+    }
+}

@@ -1,0 +1,61 @@
+use ottla_client::{Error, ErrorCode};
+use ottla_sim::Shape;
+
+use crate::stage::{Stage, TOPIC, partition, play};
+
+/// Flips a bit in the first segment of the first partition, this many tenths of the way through.
+fn rot(stage: &Stage, tenths: usize) {
+    let segment = stage.segments(partition(0)).remove(0);
+    let mut disk = stage.node.disk();
+    let len = disk.contents(&segment).unwrap().len();
+    disk.flip_bit(&segment, len * tenths / 10);
+}
+
+async fn read_error(stage: &Stage) -> Error {
+    stage.reader().await.read_all(partition(0)).await.unwrap_err()
+}
+
+#[test]
+fn a_read_that_meets_a_flipped_bit_gets_an_error_and_no_damaged_bytes() {
+    for tenths in [0, 5, 9] {
+        play(Shape::default(), async move |stage| {
+            stage.create_topic(1, &[("internal.segment.bytes", "2000")]).await;
+            stage.write(partition(0), 12).await;
+            stage.node.stop().await;
+            stage.start().await;
+            rot(stage, tenths);
+            let error = read_error(stage).await;
+            assert_eq!(error.code(), Some(ErrorCode::CorruptMessage), "{error}");
+            stage.operator.delete(TOPIC).await;
+        });
+    }
+}
+
+#[test]
+fn damage_that_start_up_finds_keeps_a_partition_offline_until_the_loss_is_accepted() {
+    // The journal is too large to fill, so no checkpoint spares recovery from checking these.
+    play(Shape { journal_bytes: 1 << 20, ..Shape::default() }, async |stage| {
+        stage.create_topic(2, &[]).await;
+        for _ in 0..3 {
+            stage.writer.write(partition(0), 70_000).await.unwrap();
+        }
+        // This round of the journal also says how far the first partition synced itself.
+        stage.write(partition(1), 1).await;
+        stage.write(partition(0), 1).await;
+        stage.node.cut_power();
+        rot(stage, 5);
+
+        for _ in 0..2 {
+            stage.start().await;
+            read_error(stage).await;
+            assert!(stage.writer.write(partition(0), 100).await.is_err());
+            stage.write(partition(1), 1).await;
+            stage.node.stop().await;
+        }
+
+        stage.world.start_accepting_loss(&stage.node, TOPIC);
+        stage.node.serving().await;
+        assert_eq!(stage.reader().await.read_all(partition(0)).await, Ok(1));
+        stage.write(partition(0), 1).await;
+    });
+}

@@ -1,0 +1,8 @@
+//! Whole simulations: a slice of the seeds, named scenarios, and a search of recovery.
+
+mod corruption;
+mod crashes;
+mod disk_faults;
+mod recovery;
+mod seeds;
+mod stage;
