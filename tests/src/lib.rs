@@ -7,13 +7,15 @@
 pub mod batch;
 mod connection;
 pub mod crash;
+mod files;
 mod node;
 mod process;
 mod requests;
 pub mod wait;
 
 pub use connection::{Connection, frame};
-pub use node::{Launch, Node, binary, free_port, segments};
+pub use files::{segments, wait_until_removed};
+pub use node::{Launch, Node, binary, free_port};
 pub use process::Process;
 pub use requests::{
     FETCH_VERSION, PRODUCE_VERSION, Resource, Settings, accepted, acknowledgements,

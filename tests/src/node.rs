@@ -196,17 +196,3 @@ fn build() -> Result<PathBuf> {
 pub fn free_port() -> Result<u16> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
 }
-
-/// The `.log` files of one partition in the log directory `data`, oldest first.
-pub fn segments(data: &Path, topic: &str, partition: i32) -> Result<Vec<PathBuf>> {
-    let directory = data.join(format!("{topic}-{partition}"));
-    let mut files = Vec::new();
-    if directory.exists() {
-        for entry in fs::read_dir(directory)? {
-            files.push(entry?.path());
-        }
-    }
-    files.retain(|file| file.extension().is_some_and(|extension| extension == "log"));
-    files.sort();
-    Ok(files)
-}

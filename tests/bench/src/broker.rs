@@ -7,7 +7,7 @@ use std::{fmt, fs};
 
 use anyhow::Result;
 use clap::ValueEnum;
-use ottla_tests::{Connection, Launch, Process, free_port, segments, wait};
+use ottla_tests::{Connection, Launch, Process, free_port, segments, wait, wait_until_removed};
 use tempfile::TempDir;
 
 /// Ottla starts to move records from its journal to their segments within this time.
@@ -101,10 +101,7 @@ impl Broker {
     /// Deletes a topic and waits until its files are gone, so that no later run pays for that.
     pub(crate) fn remove(&self, topic: &str) -> Result<()> {
         Connection::open(&self.address)?.delete_topic(topic)?;
-        wait::until("a deleted topic's files to go", || {
-            let mut entries = fs::read_dir(self.data())?.flatten();
-            Ok(!entries.any(|entry| entry.file_name().to_string_lossy().contains(topic)))
-        })?;
+        wait_until_removed(&self.data(), topic)?;
         rustix::fs::sync();
         Ok(())
     }
