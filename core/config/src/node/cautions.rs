@@ -1,7 +1,5 @@
 //! Warnings of settings that are valid, and may not do what their writer hopes.
 
-use std::path::Path;
-
 use super::NodeConfig;
 use super::given::Given;
 
@@ -26,29 +24,37 @@ pub(super) fn cautions(given: &Given, config: &NodeConfig) -> Vec<String> {
     }
 
     let number = |name| given.layers().number::<i64>(name);
-    let mut weakens = |name, how: &str| {
-        warnings.push(given.remark(name, format!("weakens the promise of no loss: {how}")));
-    };
+    let weakens =
+        |name, how: &str| given.remark(name, format!("weakens the promise of no loss: {how}"));
     if number("log.flush.interval.messages") > 1 {
-        weakens(
-            "log.flush.interval.messages",
-            "above 1, records are acknowledged before they are synced, and a power cut loses them",
-        );
+        let how =
+            "above 1, records are acknowledged before they are synced, and a power cut loses them";
+        warnings.push(weakens("log.flush.interval.messages", how));
     }
     for name in ["default.replication.factor", "min.insync.replicas"] {
         if number(name) == 1 {
-            weakens(name, "at 1, a record may be on one disk however large the cluster grows");
+            let how = "at 1, a record may be on one disk however large the cluster grows";
+            warnings.push(weakens(name, how));
         }
     }
-    let data_key = given.log_dirs_key();
-    let directories = config.log_dirs.iter().map(|directory| (data_key, directory));
+
+    let data = config.log_dirs.iter().map(|directory| (given.log_dirs_key(), directory));
     let metadata = config.metadata_log_dir.iter().map(|directory| ("metadata.log.dir", directory));
-    for (name, directory) in directories.chain(metadata).filter(|(_, path)| is_temporary(path)) {
-        weakens(name, &format!("{directory:?} is in a directory that the system may empty"));
+    for (name, directory) in data.chain(metadata) {
+        if TEMPORARY_DIRECTORIES.iter().any(|temporary| directory.starts_with(temporary)) {
+            let how = format!("{directory:?} is in a directory that the system may empty");
+            warnings.push(weakens(name, &how));
+        }
+        if has_shell_syntax(&directory.to_string_lossy()) {
+            let what =
+                format!("has {directory:?}, in which quotes, ~, $ and # are part of the name");
+            warnings.push(given.remark(name, what));
+        }
     }
     warnings
 }
 
-fn is_temporary(directory: &Path) -> bool {
-    TEMPORARY_DIRECTORIES.iter().any(|temporary| directory.starts_with(temporary))
+/// Kafka takes such a path letter for letter too, and puts the data where nobody looks for it.
+fn has_shell_syntax(path: &str) -> bool {
+    path.starts_with(['"', '\'', '~']) || path.contains('$') || path.contains(" #")
 }

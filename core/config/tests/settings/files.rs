@@ -200,6 +200,13 @@ fn values_that_weaken_the_promise_of_no_loss_are_warned_of() {
 }
 
 #[test]
+fn a_directory_that_was_written_for_a_shell_is_warned_of() {
+    for path in ["\"/data\"", "~/data", "${HOME}/data", "/data # the fast disk"] {
+        assert_says(&warnings(&format!("log.dirs={path}")).concat(), &["part of the name"]);
+    }
+}
+
+#[test]
 fn a_broker_takes_its_settings_from_the_file() {
     let config =
         broker("num.partitions=6\nauto.create.topics.enable=False\ndefault.replication.factor=3");
