@@ -153,7 +153,7 @@ impl NewTopic {
         }
         match image.topic_resembling(name) {
             Some(same) if *same.name == **name => {
-                let message = format!("Topic '{name}' exists already.");
+                let message = format!("A topic named '{name}' already exists.");
                 return Err(ApiError::new(ErrorCode::TopicAlreadyExists, message));
             }
             Some(similar) => {
