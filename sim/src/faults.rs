@@ -1,5 +1,6 @@
 //! The large faults: which of them a seed has, and how each is done.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use madsim::time::{Instant, sleep, timeout};
@@ -36,6 +37,8 @@ enum Fault {
     Restart,
     Io(Failure),
     FullDisk,
+    /// Must do no harm, since an index can be done without.
+    IndexRot,
     ClockJump,
 }
 
@@ -55,6 +58,7 @@ impl Plan {
             (Fault::Io(Failure::Write), 0.2),
             (Fault::Io(Failure::Read), 0.2),
             (Fault::FullDisk, 0.4),
+            (Fault::IndexRot, 0.3),
             (Fault::ClockJump, 0.3),
         ];
         faults.extend(
@@ -100,6 +104,7 @@ impl Nemesis {
                 Fault::Restart => self.restart(&node).await,
                 Fault::Io(failure) => self.break_disk(&node, failure).await,
                 Fault::FullDisk => self.fill_disk(&node),
+                Fault::IndexRot => self.rot_index(&node),
                 Fault::ClockJump => {
                     let skew_ms = self.dice.scale(100..=MAX_CLOCK_SKEW_MS) as i64;
                     node.skew_clock(self.dice.pick(&[-skew_ms, 0, skew_ms]));
@@ -178,6 +183,19 @@ impl Nemesis {
         _ = timeout(Duration::from_secs(1), until(|| node.disk().has_failed())).await;
         sleep(self.dice.millis(1..=500)).await;
         self.restart(node).await;
+    }
+
+    fn rot_index(&mut self, node: &Node) {
+        let mut disk = node.disk();
+        let is_index = |path: &PathBuf| {
+            path.extension().is_some_and(|end| end == "index" || end == "timeindex")
+        };
+        for path in disk.paths().into_iter().filter(is_index) {
+            let len = disk.contents(&path).map_or(0, <[u8]>::len);
+            if len > 0 && self.dice.chance(0.1) {
+                disk.flip_bit(&path, self.dice.range(0..len));
+            }
+        }
     }
 
     fn fill_disk(&mut self, node: &Node) {

@@ -60,7 +60,7 @@ impl World {
     pub fn start(&self, node: &Node) {
         if node.start(false) {
             for (topic, _) in self.topics().into_iter().filter(|(_, topic)| may_lose(topic)) {
-                self.record(Event::LossAllowed { topic });
+                self.record(Event::LossAllowed { topic, leaves_gaps: false });
             }
         }
     }
@@ -68,7 +68,7 @@ impl World {
     /// Starts a node with the operator's leave to drop what is damaged, which only this topic is.
     pub fn start_accepting_loss(&self, node: &Node, topic: Topic) {
         node.start(true);
-        self.record(Event::LossAllowed { topic });
+        self.record(Event::LossAllowed { topic, leaves_gaps: true });
     }
 
     /// A client of its own, once a node answers. Its timeouts are short, so that it gives up on

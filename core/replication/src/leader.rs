@@ -143,7 +143,8 @@ impl Leader {
     /// 3. The retry of A is out of order for ever, and B is stored without it.
     ///
     /// The cause is a partition that is still being made, and so has never held a record, or a
-    /// full disk, in which case A is remembered here.
+    /// full disk, in which case A is remembered here. So is a refusal by an empty log, since another
+    /// producer may end its emptiness before the next batch comes.
     fn check_first_batch(&self, stamp: ProducerStamp) -> Result<(), ApiError> {
         let mut turned_away = self.turned_away.borrow_mut();
         let first = turned_away.get(&stamp.id).filter(|first| first.epoch == stamp.epoch);
@@ -151,7 +152,10 @@ impl Leader {
         if let Some(expected) =
             first.map(|first| first.base_sequence).or(never_held_a_record.then_some(0))
         {
-            expect_sequence(stamp, expected).inspect_err(|_| probe!("first batch overtaken"))?;
+            expect_sequence(stamp, expected).inspect_err(|_| {
+                probe!("first batch overtaken");
+                turned_away.insert(stamp.id, ProducerStamp { base_sequence: expected, ..stamp });
+            })?;
         }
         match self.log.check_writable() {
             Ok(()) => turned_away.remove(&stamp.id),

@@ -36,13 +36,20 @@ impl<L: Ledger> Log<L> {
     /// The first record with the greatest timestamp among the segments that the log still has.
     /// It may not be committed yet, and as in Kafka it may lie below the log's start.
     pub async fn find_greatest_time(self: &Rc<Self>) -> Result<Option<Found>, LogError> {
-        self.check_readable()?;
-        let greatest = (self.contents.borrow().segments_from(self.start()))
-            .filter_map(|segment| Some((segment.greatest?.timestamp, Reverse(segment.base))))
-            .max();
-        let Some((timestamp, Reverse(base))) = greatest else { return Ok(None) };
-        let offsets = base..self.end();
-        detach(self, |log| search(log, timestamp, offsets)).await
+        loop {
+            self.check_readable()?;
+            let start = self.start();
+            let greatest = (self.contents.borrow().segments_from(start))
+                .filter_map(|segment| Some((segment.greatest?.timestamp, Reverse(segment.base))))
+                .max();
+            let Some((timestamp, Reverse(base))) = greatest else { return Ok(None) };
+            let offsets = base..self.end();
+            let found = detach(self, |log| search(log, timestamp, offsets)).await?;
+            // If that segment was deleted under the search, another now has the greatest.
+            if found.is_some() || self.start() == start {
+                return Ok(found);
+            }
+        }
     }
 }
 

@@ -151,8 +151,11 @@ impl File {
 
     /// Rot, which no sync protects against.
     pub(super) fn flip_bit(&mut self, position: usize, bit: u8) {
-        self.cache[position] ^= 1 << bit;
-        self.medium[position] ^= 1 << bit;
+        for contents in [&mut self.cache, &mut self.medium] {
+            if let Some(byte) = contents.get_mut(position) {
+                *byte ^= 1 << bit;
+            }
+        }
     }
 
     /// Gives one sector of a write its fate. A synced byte that the write leaves as it was comes

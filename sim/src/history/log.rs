@@ -51,7 +51,7 @@ pub(super) fn check(history: &History) -> Vec<Anomaly> {
 fn concerns(event: &Event, concerned: Topic) -> bool {
     match event {
         Event::RetentionAsked { topic, .. }
-        | Event::LossAllowed { topic }
+        | Event::LossAllowed { topic, .. }
         | Event::Changed { topic, description: None } => *topic == concerned,
         _ => matches!(event, Event::Settled),
     }
@@ -89,6 +89,7 @@ struct Lasting {
     /// An upper bound on all that has been appended, unless retries may have repeated some.
     sent_bytes: u64,
     may_repeat: bool,
+    has_gaps: bool,
 }
 
 /// An offset that only rises, and what it was at each moment.
@@ -240,6 +241,7 @@ impl<'a> Log<'a> {
                     self.report(Kind::Reordered, at, detail);
                 }
             }
+            Event::LossAllowed { leaves_gaps, .. } => lasting.has_gaps |= leaves_gaps,
             Event::TrimAsked { before, .. } => lasting.allowance.trim(*before),
             Event::Trimmed { before, .. } => lasting.start.raise(at, *before),
             Event::RetentionAsked { bytes, ms, .. } => lasting.allowance.retain(*bytes, *ms),
@@ -254,8 +256,11 @@ impl<'a> Log<'a> {
         let (trimmed, end) = (lasting.start.before(began), self.end.before(began));
         let lowest = match answer {
             Answer::Records { from, entries } => {
-                let mut steps = (0..).map(|step| *from + step).zip(entries);
-                if let Some((due, entry)) = steps.find(|(due, entry)| *due != entry.offset) {
+                let dues = [*from].into_iter().chain(entries.iter().map(|entry| entry.offset + 1));
+                let is_wrong = |(due, entry): &(Offset, &Entry)| {
+                    entry.offset < *due || (entry.offset > *due && !lasting.has_gaps)
+                };
+                if let Some((due, entry)) = dues.zip(entries).find(is_wrong) {
                     self.report(Kind::Gap, at, format!("{entry:?} came when {due} was due"));
                 }
                 entries.first().map(|entry| entry.offset)

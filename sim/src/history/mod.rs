@@ -98,9 +98,11 @@ pub enum Event {
         bytes: Option<u64>,
         ms: Option<i64>,
     },
-    /// The topic has lost what was not synced, as its settings or the operator allow.
+    /// The topic may have lost records: those not synced, if its settings allow that, or damaged
+    /// ones, if the operator does. Only the latter leave gaps.
     LossAllowed {
         topic: Topic,
+        leaves_gaps: bool,
     },
     /// A topic was created or changed, or with `None` deleted, and no older request is in flight.
     Changed {

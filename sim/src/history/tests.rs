@@ -205,11 +205,23 @@ fn a_search_for_the_greatest_time_must_give_it() {
 #[test]
 fn allowed_loss_excuses_what_came_before_it_and_nothing_after() {
     let story = || {
-        let story = Story::of_three_records().then(Event::LossAllowed { topic: TOPIC });
+        let story =
+            Story::of_three_records().then(Event::LossAllowed { topic: TOPIC, leaves_gaps: false });
         story.sent(3).acknowledged(3, 1).then(Event::Settled)
     };
     story().read(0, &[0, 3]).shows(&[]);
     story().read(0, &[0]).shows(&[Kind::Unseen]);
+}
+
+#[test]
+fn only_the_loss_of_damaged_records_may_leave_a_gap() {
+    let story = |leaves_gaps| {
+        let story =
+            Story::of_three_records().then(Event::LossAllowed { topic: TOPIC, leaves_gaps });
+        story.read_entries(0, vec![entry(0, value(0)), entry(2, value(2))])
+    };
+    story(true).shows(&[]);
+    story(false).shows(&[Kind::Gap]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The real client, put to work: an operator, and for each topic a host full of its users.
 
+mod follower;
 mod operator;
 mod payload;
 mod reader;
@@ -35,7 +36,8 @@ pub(crate) struct Workload {
 /// again, though their last requests may not be.
 struct Crew {
     host: NodeId,
-    writers: Vec<JoinHandle<()>>,
+    /// Those who end by themselves, once they have made progress after the faults.
+    finishers: Vec<JoinHandle<()>>,
 }
 
 #[derive(Clone, Copy)]
@@ -72,8 +74,8 @@ impl Workload {
             self.perform(chore).await;
         }
         for crew in self.crews.into_values() {
-            for writer in crew.writers {
-                writer.await.expect("a writer lives as long as its topic");
+            for finisher in crew.finishers {
+                finisher.await.expect("a user lives as long as its topic");
             }
             Handle::current().kill(crew.host);
         }
@@ -123,14 +125,17 @@ impl Workload {
         self.topics_made += 1;
         self.operator.create(topic, settings::draw_topic(&mut self.dice)).await;
         let (host, world) = (self.world.add_host(), || self.world.clone());
-        let writers = (0..self.dice.range(1..=3))
+        let mut finishers: Vec<_> = (0..self.dice.range(1..=3))
             .map(|_| host.spawn(writer::keep_writing(world(), topic)))
             .collect();
+        if self.dice.chance(0.4) {
+            finishers.push(host.spawn(follower::keep_following(world(), topic)));
+        }
         for _ in 0..self.dice.range(0..=2) {
             host.spawn(reader::keep_reading(world(), topic));
         }
         host.spawn(reader::keep_searching(world(), topic));
-        self.crews.insert(topic, Crew { host: host.id(), writers });
+        self.crews.insert(topic, Crew { host: host.id(), finishers });
     }
 
     async fn delete(&mut self, topic: Topic) {

@@ -1,7 +1,7 @@
 //! A value as the bytes of a record, such that any change to those bytes shows.
 
 use bytes::{Buf, BufMut, Bytes};
-use ottla_client::{ConsumerRecord, ProducerRecord};
+use ottla_client::{ProducerRecord, RecordHeader};
 
 use crate::Dice;
 use crate::history::{Partition, Topic, Value};
@@ -24,15 +24,19 @@ pub(super) fn encode(value: Value, len: usize) -> ProducerRecord {
 }
 
 /// `None` unless the record is just as [`encode`] made it.
-pub(super) fn decode(record: &ConsumerRecord) -> Option<Value> {
-    let bytes = record.value.as_ref()?;
+pub(super) fn decode(
+    key: &Option<Bytes>,
+    value: &Option<Bytes>,
+    headers: &[RecordHeader],
+) -> Option<Value> {
+    let bytes = value.as_ref()?;
     let mut fields = bytes.get(..MIN_BYTES)?;
     let topic = Topic { number: fields.get_u16(), generation: fields.get_u16() };
     let partition = Partition { topic, index: fields.get_i32() };
     let value = Value { partition, producer: fields.get_u32(), serial: fields.get_u32() };
-    let headers = record.headers.iter().map(|header| (&header.name[..], header.value.clone()));
+    let headers = headers.iter().map(|header| (&header.name[..], header.value.clone()));
     let is_whole = *bytes == body(value, bytes.len())
-        && record.key == serial_if(value, 2)
+        && *key == serial_if(value, 2)
         && headers.eq(serial_if(value, 3).map(|header| (HEADER.as_bytes(), Some(header))));
     is_whole.then_some(value)
 }

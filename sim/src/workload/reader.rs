@@ -79,10 +79,11 @@ impl Reader {
     pub async fn read_all(&self, partition: Partition) -> Result<i64, Error> {
         let (start, end) = (self.earliest(partition).await?, self.latest(partition).await?);
         let mut session = self.consume(ConsumerConfig::default(), &[(partition, start)]);
+        let mut count = 0;
         while session.positions[&partition.index].1 < end {
-            session.poll().await?;
+            count += session.poll().await? as i64;
         }
-        Ok(end - start)
+        Ok(count)
     }
 
     async fn bound(&self, partition: Partition, query: OffsetQuery) -> Result<Offset, Error> {
@@ -132,7 +133,7 @@ impl Reader {
         Ok(())
     }
 
-    fn partitions(&self, topic: Topic) -> Vec<Partition> {
+    pub(super) fn partitions(&self, topic: Topic) -> Vec<Partition> {
         let count = self.world.topic(topic, |topic| topic.partitions).unwrap_or(1);
         (0..count).map(|index| Partition { topic, index }).collect()
     }
@@ -145,7 +146,7 @@ impl Session {
         for run in records.chunk_by(|one, next| one.partition == next.partition) {
             let entries = run.iter().map(|record| Entry {
                 offset: record.offset,
-                value: payload::decode(record),
+                value: payload::decode(&record.key, &record.value, &record.headers),
                 timestamp: record.timestamp,
             });
             let position = self.positions.get_mut(&run[0].partition.index);

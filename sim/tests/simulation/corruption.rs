@@ -1,4 +1,4 @@
-use ottla_client::{Error, ErrorCode};
+use ottla_client::{Error, ErrorCode, Offset};
 use ottla_sim::Shape;
 
 use crate::stage::{Stage, TOPIC, partition, play};
@@ -55,7 +55,8 @@ fn damage_that_start_up_finds_keeps_a_partition_offline_until_the_loss_is_accept
 
         stage.world.start_accepting_loss(&stage.node, TOPIC);
         stage.node.serving().await;
-        assert_eq!(stage.reader().await.read_all(partition(0)).await, Ok(1));
-        stage.write(partition(0), 1).await;
+        let next = stage.writer.write(partition(0), 100).await.unwrap();
+        assert_eq!(next.offset, Some(Offset(4)), "the offsets of what was lost stay unused");
+        assert_eq!(stage.reader().await.read_all(partition(0)).await, Ok(2));
     });
 }

@@ -41,6 +41,7 @@ fn a_retry_after_a_crash_gets_the_offset_of_the_copy_that_was_stored() {
     play(Shape::default(), async |stage| {
         stage.create_topic(1, &[]).await;
         stage.write(partition(0), 1).await;
+        stage.node.set_weather(Weather { slow_disk: 1.0, ..Weather::CALM });
         let outcome = stage.writer.send(partition(0), 100).await;
         // The record is on its way to the disk, and its reply will be lost.
         stage.node.disk_changes(1).await;

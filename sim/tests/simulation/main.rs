@@ -3,6 +3,7 @@
 mod corruption;
 mod crashes;
 mod disk_faults;
+mod races;
 mod recovery;
 mod seeds;
 mod stage;
