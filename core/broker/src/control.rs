@@ -59,10 +59,10 @@ pub(crate) async fn run(io: Io, setup: Arc<Setup>) {
         Either::Left((Ok(control), _)) => control,
         Either::Left((Err(error), _)) => return io.exit(Err(error.to_string())),
         Either::Right((Event::Stop, _)) => return io.exit(Ok(())),
-        Either::Right(_) => panic!("no shard has a request before the node serves"),
+        Either::Right(_) => panic!("no shard has a request before its handover"),
     };
     io.spawn(control.clone().publish_changes());
-    io.ready();
+    io.spawn(control.clone().become_ready());
     loop {
         match io.next_event().await {
             Event::Message(job) => siblings::serve(&io, &control, job),
@@ -84,16 +84,14 @@ async fn start(io: &Io, setup: Arc<Setup>) -> Result<Rc<Control>, CannotStart> {
     for (shard, recovered) in data_shards(config).zip(recovered) {
         io.cast(shard, Box::new(Handover { image: image.clone(), recovered }));
     }
-    let control = Rc::new(Control {
+    Ok(Rc::new(Control {
         io: io.clone(),
         setup: setup.clone(),
         controller,
         published: Cell::new(image.version()),
         image_published: Signal::default(),
         warnings: RefCell::default(),
-    });
-    control.on_every_shard(async |_| ()).await;
-    Ok(control)
+    }))
 }
 
 async fn open_quorum(io: &Io, setup: &Setup, claim: &Claim) -> Result<Controller, CannotStart> {
@@ -146,6 +144,12 @@ impl Control {
             tracing::warn!("{line}");
             warnings.insert(line);
         }
+    }
+
+    /// A shard that opens early may have a request, such as retention's, before the last has opened.
+    async fn become_ready(self: Rc<Self>) {
+        self.on_every_shard(async |_| ()).await;
+        self.io.ready();
     }
 
     /// No shard routes by an image before all of them have the logs that it names.

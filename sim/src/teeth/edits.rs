@@ -53,6 +53,13 @@ pub(super) const EDITS: &[Edit] = &[
         within_seeds: 2000,
     },
     Edit {
+        name: "retry-not-recognised",
+        path: "core/replication/src/producers.rs",
+        find: "Some(original) => Ok(Verdict::Duplicate(*original)),",
+        replace: "Some(_) => Ok(Verdict::Next),",
+        within_seeds: 2000,
+    },
+    Edit {
         name: "torn-round-replayed",
         path: "core/storage/src/journal.rs",
         find: "crc32c::crc32c(payload) != payload_checksum",

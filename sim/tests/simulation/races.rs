@@ -64,3 +64,17 @@ fn a_search_for_the_greatest_time_outlives_the_deletion_of_the_segment_that_had_
         searched.unwrap();
     });
 }
+
+#[test]
+fn retention_may_come_due_on_one_shard_while_another_is_still_starting() {
+    play(Shape { shards: 4, retention_check_ms: 1, ..Shape::default() }, async |stage| {
+        stage.create_topic(4, &[("retention.ms", "60000")]).await;
+        for index in 0..4 {
+            stage.write(partition(index), 1).await;
+        }
+        stage.node.stop().await;
+        stage.node.skew_clock(100_000);
+        stage.node.set_weather(Weather { sibling_delay: 1.0, ..Weather::CALM });
+        stage.start().await;
+    });
+}
