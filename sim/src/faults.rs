@@ -89,7 +89,7 @@ impl Nemesis {
     pub(crate) async fn rage(&mut self, duration: Duration) {
         for node in self.world.nodes() {
             let weather = Weather::draw(&mut self.dice);
-            info!("{weather:?}");
+            info!("{weather:.4?}");
             node.set_weather(weather);
             self.start(&node).await;
         }

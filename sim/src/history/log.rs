@@ -113,6 +113,7 @@ impl Rising {
 struct Log<'a> {
     partition: Partition,
     sends: &'a Sends,
+    /// An operation that began before this may have been served in an earlier era.
     opened: Moment,
     records: BTreeMap<Offset, Known>,
     offsets: BTreeMap<Value, Offset>,
@@ -136,7 +137,7 @@ impl<'a> Log<'a> {
         anomalies: &'a mut Vec<Anomaly>,
     ) -> Log<'a> {
         let opened = match era[0] {
-            (at, Event::LossAllowed { .. }) => at,
+            (Moment(at), Event::LossAllowed { .. }) => Moment(at + 1),
             _ => Moment(0),
         };
         let (records, offsets, end) = Default::default();

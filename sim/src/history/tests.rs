@@ -214,6 +214,15 @@ fn allowed_loss_excuses_what_came_before_it_and_nothing_after() {
 }
 
 #[test]
+fn an_answer_to_a_question_asked_just_before_an_allowed_loss_is_not_held_against_the_new_log() {
+    let loss = Event::LossAllowed { topic: TOPIC, leaves_gaps: false };
+    let story = Story::of_three_records();
+    let (began, answer) = (story.0.now(), Answer::Latest(Offset(3)));
+    let story = story.then(loss).then(Event::Observed { partition: PARTITION, began, answer });
+    story.observed(Answer::Latest(Offset(0))).shows(&[]);
+}
+
+#[test]
 fn only_the_loss_of_damaged_records_may_leave_a_gap() {
     let story = |leaves_gaps| {
         let story =

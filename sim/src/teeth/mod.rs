@@ -36,7 +36,7 @@ pub(crate) fn run(options: &Options) -> io::Result<bool> {
     for edit in EDITS.iter().filter(|edit| is_chosen(edit.name)) {
         let Edit { name, within_seeds, .. } = edit;
         match hunt(edit, &copy)? {
-            Some((seed, why)) => writeln!(out, "{name}: caught after {} seeds by {why}", seed + 1)?,
+            Some((seed, why)) => writeln!(out, "{name}: caught by seed {seed}: {why}")?,
             None => {
                 all_caught = false;
                 writeln!(out, "{name}: NOT caught in {within_seeds} seeds")?;
@@ -50,7 +50,7 @@ fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the simulator is in a workspace")
 }
 
-/// The first seed that fails with the edit, and the first line of its violation.
+/// The first seed that fails with the edit, and its violation in one line.
 fn hunt(edit: &Edit, copy: &Path) -> io::Result<Option<(u64, String)>> {
     let path = copy.join(edit.path);
     let source = fs::read_to_string(&path)?;
@@ -65,7 +65,8 @@ fn hunt(edit: &Edit, copy: &Path) -> io::Result<Option<(u64, String)>> {
     let output = output?;
     let report = String::from_utf8_lossy(&output.stdout);
     let failure = report.split_once("\nseed ").and_then(|(_, rest)| rest.split_once(" failed:\n"));
-    match failure.and_then(|(seed, why)| seed.parse().ok().zip(why.lines().next())) {
+    let is_reason = |line: &&str| !line.starts_with("panicked at");
+    match failure.and_then(|(seed, why)| seed.parse().ok().zip(why.lines().find(is_reason))) {
         Some((seed, why)) => Ok(Some((seed, why.to_owned()))),
         None if output.status.success() => Ok(None),
         None => Err(io::Error::other(format!(

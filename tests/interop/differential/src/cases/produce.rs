@@ -21,6 +21,7 @@ super::cases![
     Produce: misfit_records,
     Produce: damaged_batches,
     Produce: size_limits,
+    Produce since 13: inflation,
     Produce: compacted_topics,
     Produce: timestamps,
 ];
@@ -271,6 +272,12 @@ fn size_limits(s: &mut Session) -> Result<()> {
     let narrow =
         s.create("narrow", 1, &[("max.message.bytes", "2000000"), ("segment.bytes", "1048576")])?;
     send(s, "larger than a segment", &narrow, large)
+}
+
+fn inflation(s: &mut Session) -> Result<()> {
+    let topic = s.create("topic", 1, &[])?;
+    let batch = s.batch(1).padded(65 << 20).compressed(ZSTD).encode();
+    s.ask_for("65 MiB of zeroes", &produce(&[(&topic, 0, batch)]), error_code)
 }
 
 fn compacted_topics(s: &mut Session) -> Result<()> {
