@@ -59,7 +59,7 @@ pub struct Partition {
     pub isr: Vec<BrokerId>,
     pub leader: Option<BrokerId>,
     pub leader_epoch: LeaderEpoch,
-    /// How far DeleteRecords has moved the log's start. Retention may have moved it further.
+    /// How far DeleteRecords and retention have moved the log's start.
     pub log_start: Offset,
 }
 

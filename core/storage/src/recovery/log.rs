@@ -240,10 +240,8 @@ impl Files<'_> {
                 Some(wanted) if len > wanted => {
                     if file == SegmentFile::Log {
                         probe!("torn tail cut");
-                        tracing::info!(
-                            "cut {} bytes that were never synced from {path:?}",
-                            len - wanted
-                        );
+                        let cut = len - wanted;
+                        tracing::info!("cut {cut} bytes after the last whole batch of {path:?}");
                     }
                     disk.truncate(path, wanted).await?;
                 }
