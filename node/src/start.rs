@@ -70,8 +70,8 @@ fn bind(config: &mut NodeConfig) -> anyhow::Result<Vec<Listener>> {
         port: listener.port,
     });
     let listeners = driver::bind(&endpoints.collect::<Vec<_>>())?;
-    for (index, listener) in listeners.iter().enumerate() {
-        config.bound(index, listener.address.port());
+    for (setting, listener) in config.listeners.iter_mut().zip(&listeners) {
+        setting.bound(listener.address.port());
     }
     Ok(listeners)
 }

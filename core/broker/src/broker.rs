@@ -117,7 +117,14 @@ impl Broker {
         if !partitions::have_same_settings(self.node(), &self.image(), &image) {
             self.config.replace(Rc::new(partitions::broker_config(self.node(), &image)));
         }
-        self.image.replace(image);
+        let id = self.node().node_id;
+        if self.image.replace(image.clone()).broker(id) != image.broker(id) {
+            self.connections.review();
+        }
+    }
+
+    pub(crate) fn has_listener(&self, name: &str) -> bool {
+        self.image().broker(self.node().node_id).is_some_and(|own| own.endpoint(name).is_some())
     }
 
     /// A log's new start is committed like a DeleteRecords, and takes effect by the same path.

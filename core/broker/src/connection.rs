@@ -34,7 +34,7 @@ pub(crate) struct Connections {
     max_share_bytes: usize,
     open: Cell<usize>,
     is_stopping: Cell<bool>,
-    stopping: Signal,
+    review: Signal,
     closed: Signal,
 }
 
@@ -54,7 +54,7 @@ impl Connections {
             max_share_bytes: memory_bytes / 4,
             open: Cell::new(0),
             is_stopping: Cell::new(false),
-            stopping: Signal::default(),
+            review: Signal::default(),
             closed: Signal::default(),
         }
     }
@@ -64,10 +64,15 @@ impl Connections {
         self.memory.take(frame_bytes.min(self.max_share_bytes))
     }
 
+    /// Has each connection ask whether the node still wants it.
+    pub(crate) fn review(&self) {
+        self.review.notify();
+    }
+
     /// Takes no more requests, and lets the appends in flight be answered.
     pub(crate) async fn close_all(&self, io: &Io) {
         self.is_stopping.set(true);
-        self.stopping.notify();
+        self.review();
         io.before(io.now() + GRACE, self.closed.wait_while(|| self.open.get() > 0)).await;
     }
 }
@@ -85,8 +90,9 @@ pub(crate) async fn serve(broker: Rc<Broker>, socket: Socket) {
         closing: None,
         last_active: broker.io.now(),
         idle_check: broker.io.sleep(Duration::ZERO),
-        stopping: connections.stopping.notified(),
+        review: connections.review.notified(),
     };
+    connection.close_if_unwanted();
     if let Closing::Refused(reason) = poll_fn(|context| connection.poll(context)).await {
         broker.warn_once(format!("closed a connection from {}: {reason}", peer.ip()));
     }
@@ -106,15 +112,14 @@ struct Connection<'a> {
     closing: Option<Closing>,
     last_active: Instant,
     idle_check: Sleep,
-    stopping: Notified,
+    review: Notified,
 }
 
 impl Connection<'_> {
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Closing> {
-        if Pin::new(&mut self.stopping).poll(context).is_ready()
-            || self.broker.connections.is_stopping.get()
-        {
-            self.close(Closing::Quietly);
+        while Pin::new(&mut self.review).poll(context).is_ready() {
+            self.review = self.broker.connections.review.notified();
+            self.close_if_unwanted();
         }
         let is_flushed = loop {
             self.poll_replies(context);
@@ -145,7 +150,7 @@ impl Connection<'_> {
             has_changed = true;
             self.last_active = self.broker.io.now();
             let started = frame.and_then(|Frame { bytes, share }| {
-                let started = api::start(self.broker, self.socket.listener, bytes)?;
+                let started = api::start(self.broker, self.socket.listener.clone(), bytes)?;
                 let share = share.filter(|_| started.may_overlap);
                 Ok((started, share))
             });
@@ -206,6 +211,13 @@ impl Connection<'_> {
             self.idle_check = io.sleep_until(self.last_active + limit + Duration::from_millis(1));
         }
         false
+    }
+
+    fn close_if_unwanted(&mut self) {
+        let broker = self.broker;
+        if broker.connections.is_stopping.get() || !broker.has_listener(&self.socket.listener) {
+            self.close(Closing::Quietly);
+        }
     }
 
     /// A request that would wait for its turn or for records is dropped. A Produce is seen

@@ -1,6 +1,6 @@
 //! The control shard: starts the node, spreads the metadata, and stops the node.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::pin::pin;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use futures_util::future::{Either, join_all, select};
 use ottla_cluster::{
-    Controller, Endpoint, Image, OpenError, OpenOptions, Operation, RegisterBroker,
+    Controller, Image, OpenError, OpenOptions, Operation, RegisterBroker, ReplaceEndpoints,
 };
 use ottla_config::NodeConfig;
 use ottla_machine::sync::Signal;
@@ -18,7 +18,8 @@ use ottla_storage::{Claim, StartError};
 use ottla_wire::ApiError;
 
 use crate::broker::{Broker, Handover};
-use crate::{Setup, partitions, siblings};
+use crate::listeners::Listeners;
+use crate::{Setup, cautions, partitions, siblings};
 
 /// How many different lines [`Control::warn_once`] remembers, and so how many it logs.
 const MAX_WARNINGS: usize = 1000;
@@ -27,8 +28,8 @@ pub(crate) struct Control {
     io: Io,
     setup: Arc<Setup>,
     controller: Controller,
-    /// The version of the image that every data shard serves.
-    published: Cell<u64>,
+    /// The image that every data shard serves.
+    published: RefCell<Arc<Image>>,
     image_published: Signal,
     warnings: RefCell<BTreeSet<String>>,
 }
@@ -54,15 +55,17 @@ enum CannotStart {
 }
 
 pub(crate) async fn run(io: Io, setup: Arc<Setup>) {
+    let mut listeners = Listeners::new(&io, &setup.config);
     // Start-up survives a crash at any step, so being told to stop needs nothing more.
-    let control = match select(pin!(start(&io, setup)), pin!(io.next_event())).await {
+    let control = match select(pin!(start(&io, setup, &mut listeners)), pin!(io.next_event())).await
+    {
         Either::Left((Ok(control), _)) => control,
         Either::Left((Err(error), _)) => return io.exit(Err(error.to_string())),
         Either::Right((Event::Stop, _)) => return io.exit(Ok(())),
         Either::Right(_) => panic!("no shard has a request before its handover"),
     };
     io.spawn(control.clone().publish_changes());
-    io.spawn(control.clone().become_ready());
+    io.spawn(control.clone().serve(listeners));
     loop {
         match io.next_event().await {
             Event::Message(job) => siblings::serve(&io, &control, job),
@@ -72,13 +75,19 @@ pub(crate) async fn run(io: Io, setup: Arc<Setup>) {
     }
 }
 
-async fn start(io: &Io, setup: Arc<Setup>) -> Result<Rc<Control>, CannotStart> {
+async fn start(
+    io: &Io,
+    setup: Arc<Setup>,
+    listeners: &mut Listeners,
+) -> Result<Rc<Control>, CannotStart> {
     let config = &setup.config;
     let claim = Claim::take(io, config).await?;
     let controller = open_quorum(io, &setup, &claim).await?;
     let catalog = partitions::catalog(config, &controller.image());
     let recovered = ottla_storage::recover(io, config, claim, &catalog, setup.accept_loss).await?;
-    controller.submit(registration(config)).await?;
+    listeners.follow(config, &controller.image()).await;
+    let (id, rack, endpoints) = (config.node_id, config.rack.clone(), listeners.endpoints());
+    controller.submit(RegisterBroker { id, rack, endpoints }).await?;
 
     let image = controller.image();
     for (shard, recovered) in data_shards(config).zip(recovered) {
@@ -88,7 +97,7 @@ async fn start(io: &Io, setup: Arc<Setup>) -> Result<Rc<Control>, CannotStart> {
         io: io.clone(),
         setup: setup.clone(),
         controller,
-        published: Cell::new(image.version()),
+        published: RefCell::new(image),
         image_published: Signal::default(),
         warnings: RefCell::default(),
     }))
@@ -114,15 +123,6 @@ async fn open_quorum(io: &Io, setup: &Setup, claim: &Claim) -> Result<Controller
     })
 }
 
-fn registration(config: &NodeConfig) -> RegisterBroker {
-    let endpoints = config.listeners.iter().map(|listener| Endpoint {
-        listener: listener.name.clone(),
-        host: listener.advertised_host.clone(),
-        port: listener.advertised_port,
-    });
-    RegisterBroker { id: config.node_id, rack: config.rack.clone(), endpoints: endpoints.collect() }
-}
-
 pub(crate) fn data_shards(config: &NodeConfig) -> impl Iterator<Item = ShardId> + use<> {
     (1..=config.shards).map(ShardId)
 }
@@ -133,7 +133,7 @@ impl Control {
     pub(crate) async fn submit<O: Operation>(&self, operation: O) -> Result<O::Reply, ApiError> {
         let reply = self.controller.submit(operation).await;
         let version = self.controller.image().version();
-        self.image_published.wait_while(|| self.published.get() < version).await;
+        self.image_published.wait_while(|| self.published_version() < version).await;
         reply
     }
 
@@ -146,20 +146,41 @@ impl Control {
         }
     }
 
-    /// A shard that opens early may have a request, such as retention's, before the last has opened.
-    async fn become_ready(self: Rc<Self>) {
+    fn published_version(&self) -> u64 {
+        self.published.borrow().version()
+    }
+
+    /// Lets clients in, on each listener once it is advertised.
+    async fn serve(self: Rc<Self>, mut listeners: Listeners) {
+        // A shard that opens early may have a request, such as retention's, before the last has.
         self.on_every_shard(async |_| ()).await;
         self.io.ready();
+        let (node, id) = (&self.setup.config, self.setup.config.node_id);
+        loop {
+            let image = self.published.borrow().clone();
+            let has_changed = listeners.follow(node, &image).await;
+            let endpoints = listeners.endpoints();
+            if image.broker(id).is_some_and(|broker| broker.endpoints != endpoints)
+                && let Err(error) = self.submit(ReplaceEndpoints { id, endpoints }).await
+            {
+                tracing::warn!("advertising the new listeners is put off: {error}");
+            }
+            if has_changed {
+                self.io.ready();
+            }
+            self.image_published.wait_while(|| self.published_version() == image.version()).await;
+        }
     }
 
     /// No shard routes by an image before all of them have the logs that it names.
     async fn publish_changes(self: Rc<Self>) {
         loop {
-            let image: Arc<Image> = self.controller.changed_since(self.published.get()).await;
-            let (version, prepared) = (image.version(), image.clone());
+            let image: Arc<Image> = self.controller.changed_since(self.published_version()).await;
+            let (prepared, installed) = (image.clone(), image.clone());
             self.on_every_shard(async move |broker| broker.prepare(&prepared).await).await;
-            self.on_every_shard(async move |broker| broker.install(image)).await;
-            self.published.set(version);
+            self.on_every_shard(async move |broker| broker.install(installed)).await;
+            let old = self.published.replace(image.clone());
+            cautions::warn_of_changes(self.setup.config.node_id, &old, &image);
             self.image_published.notify();
         }
     }

@@ -9,9 +9,11 @@
 
 mod api;
 mod broker;
+mod cautions;
 mod connection;
 mod control;
 mod intake;
+mod listeners;
 mod partitions;
 mod routing;
 mod siblings;

@@ -149,6 +149,9 @@ impl Image {
                 self.brokers.insert(broker.id, Arc::new(broker.clone()));
                 self.raise_leader_epochs(broker.id);
             }
+            Record::BrokerChanged(broker) => {
+                self.brokers.insert(broker.id, Arc::new(broker.clone()));
+            }
             Record::TopicCreated { id, name, assignments, settings } => {
                 assert!(self.topic_resembling(name).is_none(), "topic {name} is created once");
                 let partitions = assignments.iter().cloned().map(Partition::new).collect();

@@ -42,6 +42,8 @@ pub enum Record {
     ProducerIdsAllocated {
         end: i64,
     },
+    /// Unlike a registration, it leaves leader epochs as they are.
+    BrokerChanged(Broker),
 }
 
 /// The replicas of one partition, with the preferred leader first.

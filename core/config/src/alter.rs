@@ -133,7 +133,7 @@ fn admit_for_broker(scope: Scope, key: &str, text: String) -> Result<String, Api
 
 fn why_not_live(scope: Scope, key: &str, setting: &Setting) -> Option<&'static str> {
     match setting.change {
-        Change::Restart | Change::NotYetLive => {
+        Change::Restart => {
             Some("cannot be changed while the node runs; set it in the node's file and restart")
         }
         Change::PerBroker if scope == Scope::Cluster => {

@@ -59,13 +59,11 @@ pub(crate) enum Change {
     PerBroker,
     /// As [`Change::Live`], and described only where it is set.
     OnlyLive,
-    /// Kafka changes it live, and Ottla needs a restart.
-    NotYetLive,
 }
 
 impl Change {
     pub(crate) fn is_live(self) -> bool {
-        !matches!(self, Change::Restart | Change::NotYetLive)
+        self != Change::Restart
     }
 }
 

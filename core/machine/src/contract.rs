@@ -10,8 +10,10 @@ use bytes::{Bytes, BytesMut};
 
 /// Something that happened outside the shard.
 pub enum Input {
-    /// A client connected to the listener of this index in the node's settings.
-    Accepted { connection: ConnectionId, listener: usize, peer: SocketAddr },
+    /// A client connected to the listener of this name.
+    Accepted { connection: ConnectionId, listener: Arc<str>, peer: SocketAddr },
+    /// An [`Effect::Listen`] ended, with the port that it got or one line for the operator.
+    Listening(Result<u16, String>),
     /// The buffer of an [`Effect::Receive`], longer by at least one byte.
     Received { connection: ConnectionId, buffer: BytesMut },
     /// The socket has taken all of an [`Effect::Send`].
@@ -39,7 +41,13 @@ pub enum Effect {
     Disk { ticket: DiskTicket, op: DiskOp },
     /// Hand this to a sibling.
     Message { to: ShardId, message: Message },
-    /// The node serves: start giving connections to the data shards. From [`ShardId::CONTROL`].
+    /// Open a listener, whose clients wait until the next [`Effect::Ready`]. An empty host is every
+    /// interface, and port 0 any that is free. From [`ShardId::CONTROL`], one at a time.
+    Listen { listener: String, host: String, port: u16 },
+    /// Free a listener's port before any later [`Effect::Listen`]. Its connections stay open.
+    StopListening { listener: String },
+    /// The node serves: give the data shards the connections of every listener that is open. Those
+    /// of the node's settings are open from the start. From [`ShardId::CONTROL`].
     Ready,
     /// The node is done: end every shard. An error is one line for the operator.
     Exit(Result<(), String>),

@@ -47,6 +47,7 @@ pub(crate) struct State {
     tickets: Cell<u64>,
     disk_results: RefCell<FxHashMap<u64, Promise<Result<DiskOutput, DiskError>>>>,
     replies: RefCell<FxHashMap<u64, Promise<Opaque>>>,
+    listening: Cell<Option<Promise<Result<u16, String>>>>,
     events: RefCell<VecDeque<Event>>,
     event_arrived: Signal,
 }
@@ -64,6 +65,7 @@ impl Io {
             tickets: Cell::new(0),
             disk_results: RefCell::default(),
             replies: RefCell::default(),
+            listening: Cell::new(None),
             events: RefCell::default(),
             event_arrived: Signal::default(),
         }))
@@ -156,7 +158,19 @@ impl Io {
         (answer, async { *reply.await.downcast().expect("a reply has its channel's type") })
     }
 
-    /// Tells the driver that the node serves.
+    /// Opens a listener, and gives its port. See [`Effect::Listen`].
+    pub async fn listen(&self, listener: &str, host: &str, port: u16) -> Result<u16, String> {
+        let (promise, result) = promise();
+        assert!(self.0.listening.replace(Some(promise)).is_none(), "listeners open one at a time");
+        self.emit(Effect::Listen { listener: listener.to_owned(), host: host.to_owned(), port });
+        result.await
+    }
+
+    pub fn stop_listening(&self, listener: &str) {
+        self.emit(Effect::StopListening { listener: listener.to_owned() });
+    }
+
+    /// Tells the driver that the node serves, on every listener that is open.
     pub fn ready(&self) {
         self.emit(Effect::Ready);
     }
@@ -193,7 +207,11 @@ impl Io {
         let state = self.state();
         match input {
             Input::Accepted { connection, listener, peer } => {
-                self.raise(Event::Accepted(Socket::new(self, connection, listener, peer)));
+                let socket = Socket::new(self, connection, Rc::from(&*listener), peer);
+                self.raise(Event::Accepted(socket));
+            }
+            Input::Listening(result) => {
+                state.listening.take().expect("a listener opens once").keep(result);
             }
             Input::Received { connection, buffer } => {
                 state.sockets.borrow_mut().handle_received(connection, buffer);

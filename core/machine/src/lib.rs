@@ -16,6 +16,7 @@
 //! - Each [`Effect::Receive`] gets one [`Input::Received`], and each [`Effect::Send`] one
 //!   [`Input::Sent`], unless the connection closes first. A connection has at most one of each in
 //!   flight. The driver reads a socket only when asked to: that is all there is to back-pressure.
+//! - Each [`Effect::Listen`] gets one [`Input::Listening`].
 //! - Messages from one shard to another arrive once and in order.
 //! - [`Now::instant`] never goes back. The wall clock may do anything.
 //!

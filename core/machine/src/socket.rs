@@ -1,6 +1,7 @@
 //! A client's connection, as its flow sees it.
 
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use bytes::BytesMut;
@@ -12,8 +13,8 @@ use crate::{Chunk, ConnectionId, Effect, Io};
 pub struct Socket {
     io: Io,
     connection: ConnectionId,
-    /// The listener's index in the node's settings.
-    pub listener: usize,
+    /// The listener's name.
+    pub listener: Rc<str>,
     pub peer: SocketAddr,
 }
 
@@ -21,7 +22,7 @@ impl Socket {
     pub(crate) fn new(
         io: &Io,
         connection: ConnectionId,
-        listener: usize,
+        listener: Rc<str>,
         peer: SocketAddr,
     ) -> Socket {
         io.state().sockets.borrow_mut().0.insert(connection, State::default());

@@ -96,6 +96,8 @@ enum Mail {
 
 /// What a shard has for the node as a whole.
 enum Notice {
+    Listen { listener: String, host: String, port: u16 },
+    StopListening(String),
     Ready,
     Exit(Result<(), String>),
 }
@@ -117,11 +119,11 @@ fn start_shard<S: Shard>(
 
 async fn supervise(
     node: &Node,
-    acceptor: Acceptor,
+    mut acceptor: Acceptor,
     mut notices: mpsc::UnboundedReceiver<Notice>,
     [mut terminate, mut interrupt]: [Signal; 2],
 ) -> anyhow::Result<()> {
-    let mut acceptor = Some(acceptor);
+    let tell_control = |input| node.mailboxes[ShardId::CONTROL.0].post([Mail::Input(input)]);
     let mut stopping = false;
     loop {
         let notice = tokio::select! {
@@ -130,14 +132,19 @@ async fn supervise(
             _ = interrupt.recv() => None,
         };
         match notice {
-            Some(Notice::Ready) => acceptor.take().expect("a node is ready once").start()?,
+            Some(Notice::Listen { listener, host, port }) => {
+                let port = acceptor.open(listener, host, port).await;
+                tell_control(Input::Listening(port.map_err(|error| format!("{error:#}"))));
+            }
+            Some(Notice::StopListening(listener)) => acceptor.close(&listener).await,
+            Some(Notice::Ready) => acceptor.start()?,
             Some(Notice::Exit(outcome)) => return outcome.map_err(|line| anyhow!(line)),
             None if stopping => {
                 bail!("stopped at once by a second signal; the next start recovers")
             }
             None => {
                 stopping = true;
-                node.mailboxes[ShardId::CONTROL.0].post([Mail::Input(Input::Stop)]);
+                tell_control(Input::Stop);
             }
         }
     }

@@ -86,6 +86,10 @@ impl<S: Shard> ShardLoop<S> {
                 Effect::Message { to, message } => {
                     self.outboxes[to.0].push(Mail::Input(Input::Message(message)));
                 }
+                Effect::Listen { listener, host, port } => {
+                    self.notify(Notice::Listen { listener, host, port });
+                }
+                Effect::StopListening { listener } => self.notify(Notice::StopListening(listener)),
                 Effect::Ready => self.notify(Notice::Ready),
                 Effect::Exit(outcome) => exit = exit.or(Some(outcome)),
             }

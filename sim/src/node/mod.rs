@@ -1,6 +1,7 @@
 //! A simulated machine, and the Ottla process that comes and goes on it.
 
 mod connection;
+mod ports;
 mod process;
 mod shape;
 mod weather;

@@ -10,10 +10,12 @@ use madsim::runtime::NodeHandle;
 use madsim::task::{spawn_local, yield_now};
 use madsim::time::timeout;
 use ottla_broker::{Setup, Shard};
+use ottla_config::Listener;
 use ottla_machine::{ConnectionId, DiskOp, DiskTicket, Effect, Input, Message, ShardId};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::connection::Connection;
+use super::ports::Ports;
 use super::{Node, Weather};
 use crate::shared::Shared;
 use crate::time::pause;
@@ -30,14 +32,15 @@ pub(super) fn spawn(host: &NodeHandle, node: Node, setup: Arc<Setup>, mut dice: 
         (0..=setup.config.shards).map(|_| unbounded_channel()).unzip();
     let control = inboxes[0].clone();
     host.spawn(async move {
-        let listener = TcpListener::bind(node.address()).await.expect("a node's port is free");
-        let process = Process { node, inboxes, connections: Shared::default() };
-        let mut listener = Some(listener);
+        let (ports, connections, accepted) = Default::default();
+        let process = Process { node, inboxes, ports, connections, accepted };
+        for Listener { name, host, port, .. } in &setup.config.listeners {
+            process.listen(name, host, *port).await.expect("a node's ports are free");
+        }
         for (index, inputs) in inputs.into_iter().enumerate() {
             let driver = Driver {
                 id: ShardId(index),
                 process: process.clone(),
-                listener: listener.take(),
                 couriers: BTreeMap::new(),
                 dice: dice.fork(),
             };
@@ -51,14 +54,14 @@ pub(super) fn spawn(host: &NodeHandle, node: Node, setup: Arc<Setup>, mut dice: 
 struct Process {
     node: Node,
     inboxes: Vec<Inbox>,
+    ports: Ports,
     connections: Shared<BTreeMap<ConnectionId, Connection>>,
+    accepted: Shared<u64>,
 }
 
 struct Driver {
     id: ShardId,
     process: Process,
-    /// The control shard's, until the node is ready. Clients wait in its backlog.
-    listener: Option<TcpListener>,
     couriers: BTreeMap<ShardId, UnboundedSender<Message>>,
     dice: Dice,
 }
@@ -103,7 +106,7 @@ impl Driver {
 
     fn carry_out(&mut self, effect: Effect) {
         trace::digest((self.id, std::mem::discriminant(&effect)));
-        let Process { node, connections, .. } = &self.process;
+        let Process { node, ports, connections, .. } = &self.process;
         let unknown = "the core used a connection that it had closed";
         match effect {
             Effect::Receive { connection, buffer } => {
@@ -117,10 +120,19 @@ impl Driver {
             }
             Effect::Disk { ticket, op } => self.start_disk_op(ticket, op),
             Effect::Message { to, message } => self.post(to, message),
+            Effect::Listen { listener, host, port } => {
+                let (process, shard) = (self.process.clone(), self.id.0);
+                spawn_local(async move {
+                    let result = process.listen(&listener, &host, port).await;
+                    _ = process.inboxes[shard].send(Input::Listening(result));
+                });
+            }
+            Effect::StopListening { listener } => ports.close(&listener),
             Effect::Ready => {
-                let listener = self.listener.take().expect("the control shard is ready once");
                 node.handle_ready();
-                spawn_local(self.process.clone().accept(listener, self.dice.fork()));
+                for (port, socket) in ports.take_waiting() {
+                    spawn_local(self.process.clone().accept(port, socket, self.dice.fork()));
+                }
             }
             Effect::Exit(outcome) => node.handle_exit(outcome),
         }
@@ -168,17 +180,25 @@ impl Driver {
 }
 
 impl Process {
-    async fn accept(self, listener: TcpListener, mut dice: Dice) {
-        for id in (0..).map(ConnectionId) {
-            let (stream, peer) = listener.accept().await.expect("a listener stays open");
-            self.adopt(id, stream, peer, &mut dice);
+    async fn listen(&self, name: &str, host: &str, port: u16) -> Result<u16, String> {
+        self.ports.open(self.node.address().ip(), name, host, port).await
+    }
+
+    async fn accept(self, port: u16, socket: TcpListener, mut dice: Dice) {
+        loop {
+            let (stream, peer) = socket.accept().await.expect("a socket stays open");
+            if let Some(listener) = self.ports.listener_at(port) {
+                self.adopt(listener, stream, peer, &mut dice);
+            }
         }
     }
 
-    fn adopt(&self, id: ConnectionId, stream: TcpStream, peer: SocketAddr, dice: &mut Dice) {
+    fn adopt(&self, listener: Arc<str>, stream: TcpStream, peer: SocketAddr, dice: &mut Dice) {
+        let id = ConnectionId(*self.accepted.lock());
+        *self.accepted.lock() += 1;
         let inbox = &self.inboxes[dice.range(1..self.inboxes.len())];
         let connection = Connection::open(&self.node, id, stream, peer, inbox, dice);
         self.connections.lock().insert(id, connection);
-        _ = inbox.send(Input::Accepted { connection: id, listener: 0, peer });
+        _ = inbox.send(Input::Accepted { connection: id, listener, peer });
     }
 }

@@ -3,6 +3,7 @@
 mod corruption;
 mod crashes;
 mod disk_faults;
+mod listeners;
 mod races;
 mod recovery;
 mod seeds;

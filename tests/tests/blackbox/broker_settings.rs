@@ -1,5 +1,7 @@
 //! The settings of a node: who it is, where it listens, and what it allows.
 
+use std::net::{TcpListener, TcpStream};
+
 use anyhow::Result;
 use kafka_protocol::ResponseError;
 use ottla_tests::{
@@ -51,6 +53,81 @@ fn each_listener_tells_its_clients_its_own_advertised_address() -> Result<()> {
     ])?;
     assert_eq!(advertised(&node.listener("INSIDE")?)?, (1, "127.0.0.1".into(), 1111));
     assert_eq!(advertised(&node.listener("OUTSIDE")?)?, (1, "localhost".into(), 2222));
+    Ok(())
+}
+
+const BROKER: Resource = Resource::Broker("1");
+const OWN_LISTENER: &str = "PLAINTEXT://127.0.0.1:0";
+
+/// Has the node listen as EXTRA too, at this address.
+fn set_extra_listener(broker: &mut Connection, address: &str) -> Result<()> {
+    let protocols = "PLAINTEXT:PLAINTEXT,EXTRA:PLAINTEXT";
+    broker.alter(BROKER, "listener.security.protocol.map", Some(protocols))?;
+    broker.alter(BROKER, "listeners", Some(&format!("{OWN_LISTENER},EXTRA://{address}")))
+}
+
+#[test]
+fn a_listener_that_is_added_live_serves_survives_a_restart_and_can_be_removed() -> Result<()> {
+    let (mut node, mut broker) = node_with_topic(&[])?;
+    set_extra_listener(&mut broker, "127.0.0.1:0")?;
+    let extra = node.listener("EXTRA")?;
+    let (_, host, port) = advertised(&extra)?;
+    assert_eq!(format!("{host}:{port}"), extra);
+    append(&mut Connection::open(&extra)?, "first")?;
+
+    let mut node = node.kill()?.start()?;
+    let extra = node.listener("EXTRA")?;
+    let mut client = Connection::open(&extra)?;
+    assert_eq!(client.values(TOPIC, 0)?, ["first"]);
+
+    let mut broker = node.connect()?;
+    broker.alter(BROKER, "listeners", None)?;
+    wait::until("its connection to close", || Ok(client.metadata(&[]).is_err()))?;
+    wait::until("its port to close", || Ok(TcpStream::connect(&extra).is_err()))?;
+    assert_eq!(append(&mut broker, "second")?, 1);
+    Ok(())
+}
+
+#[test]
+fn a_listener_moves_live_once_its_new_port_is_free() -> Result<()> {
+    let (mut node, mut broker) = node_with_topic(&[])?;
+    set_extra_listener(&mut broker, "127.0.0.1:0")?;
+    let old = node.listener("EXTRA")?;
+    let mut client = Connection::open(&old)?;
+    append(&mut client, "first")?;
+    let holder = TcpListener::bind("127.0.0.1:0")?;
+    let new = holder.local_addr()?;
+
+    set_extra_listener(&mut broker, &new.to_string())?;
+    let line = node.process.wait_for_line("not in force")?;
+    assert_line(&line, &["WARN", &new.to_string(), "EXTRA", "already in use"]);
+    let (_, host, port) = advertised(&old)?;
+    assert_eq!(format!("{host}:{port}"), old);
+
+    drop(holder);
+    broker.alter(BROKER, "log.retention.ms", Some("-1"))?;
+    node.process.wait_for_line(&format!("listening on {new}"))?;
+    assert_eq!(advertised(&new.to_string())?.2, i32::from(new.port()));
+    assert_eq!(append(&mut client, "second")?, 1);
+    Ok(())
+}
+
+#[test]
+fn turning_syncing_off_live_is_warned_of_once() -> Result<()> {
+    let (node, mut broker) = node_with_topic(&[])?;
+    broker.create_topic("unsynced", 1, &[("flush.messages", "100")])?;
+    broker.alter(Resource::Topic("unsynced"), "retention.ms", Some("-1"))?;
+    for messages in ["1", "2", "3"] {
+        broker.alter(Resource::Topic(TOPIC), "flush.messages", Some(messages))?;
+    }
+    for resource in [BROKER, Resource::Broker("")] {
+        broker.alter(resource, "log.flush.interval.messages", Some("100"))?;
+    }
+    let log = node.process.log()?;
+    assert_eq!(log.matches("before they are synced").count(), 4, "{log}");
+    for owner in ["topic unsynced:", "topic events:", "broker 1:", "all brokers:"] {
+        assert_line(&log, &["WARN", owner, "before they are synced"]);
+    }
     Ok(())
 }
 
@@ -120,6 +197,20 @@ fn a_live_change_that_is_not_allowed_changes_nothing() -> Result<()> {
             "false",
             ResponseError::InvalidRequest,
         ),
+        (
+            BROKER,
+            "listeners",
+            "PLAINTEXT://127.0.0.1:0,SSL://127.0.0.1:0",
+            ResponseError::InvalidRequest,
+        ),
+        (
+            BROKER,
+            "listeners",
+            "PLAINTEXT://127.0.0.1:0,UNMAPPED://127.0.0.1:0",
+            ResponseError::InvalidRequest,
+        ),
+        (BROKER, "listener.security.protocol.map", "PLAINTEXT:SSL", ResponseError::InvalidRequest),
+        (BROKER, "advertised.listeners", "PLAINTEXT://localhost:1", ResponseError::InvalidRequest),
         (Resource::Topic(TOPIC), "segment.bytes", "5", ResponseError::InvalidConfig),
     ] {
         let before = broker.setting(resource, key)?;

@@ -111,7 +111,12 @@ async fn alter(
                 "Name a topic. The defaults of topics are set on brokers.",
             ));
         }
-        alterations.insert(resource.clone(), Alteration { replaces_all, edits: edits? });
+        let alteration = Alteration { replaces_all, edits: edits? };
+        if let Resource::Broker(id) = resource {
+            let image = call.broker.image();
+            call.broker.node().check_alteration(&alteration, image.broker_settings(id))?;
+        }
+        alterations.insert(resource.clone(), alteration);
         Ok(resource)
     };
     let admitted: Vec<_> = wishes.into_iter().map(admit).collect();

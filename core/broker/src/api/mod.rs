@@ -77,7 +77,7 @@ const APIS: &[Api] = &[
 pub(crate) struct Call {
     pub(crate) broker: Rc<Broker>,
     pub(crate) version: i16,
-    listener: usize,
+    listener: Rc<str>,
     correlation_id: i32,
 }
 
@@ -93,7 +93,7 @@ pub(crate) type Reply = Result<Vec<Chunk>, Closing>;
 
 pub(crate) fn start(
     broker: &Rc<Broker>,
-    listener: usize,
+    listener: Rc<str>,
     mut frame: Bytes,
 ) -> Result<Started, Closing> {
     let header =
@@ -144,7 +144,7 @@ fn start_in_turn<R: Request + 'static>(
 impl Call {
     /// The name of the listener that the client connected to.
     pub(crate) fn listener(&self) -> &str {
-        &self.broker.node().listeners[self.listener].name
+        &self.listener
     }
 
     fn reply<R: Encodable + HeaderVersion>(&self, response: &R) -> Reply {

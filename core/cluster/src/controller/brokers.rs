@@ -1,7 +1,7 @@
 //! Brokers making themselves known.
 
 use ottla_machine::Io;
-use ottla_wire::{ApiError, BrokerId};
+use ottla_wire::{ApiError, BrokerId, ErrorCode};
 
 use crate::{Broker, Decision, Endpoint, Image, Operation, Record};
 
@@ -19,6 +19,24 @@ impl Operation for RegisterBroker {
     fn decide(self, _: &Image, _: &Io) -> Result<Decision<()>, ApiError> {
         let RegisterBroker { id, rack, endpoints } = self;
         let records = vec![Record::BrokerRegistered(Broker { id, rack, endpoints })];
+        Ok(Decision { records, reply: () })
+    }
+}
+
+/// Submitted when the listeners of a registered broker change while it runs. It elects nobody.
+#[derive(Clone, Debug)]
+pub struct ReplaceEndpoints {
+    pub id: BrokerId,
+    pub endpoints: Vec<Endpoint>,
+}
+
+impl Operation for ReplaceEndpoints {
+    type Reply = ();
+
+    fn decide(self, image: &Image, _: &Io) -> Result<Decision<()>, ApiError> {
+        let ReplaceEndpoints { id, endpoints } = self;
+        let registered = image.broker(id).ok_or(ErrorCode::BrokerIdNotRegistered)?;
+        let records = vec![Record::BrokerChanged(Broker { endpoints, ..registered.clone() })];
         Ok(Decision { records, reply: () })
     }
 }

@@ -18,7 +18,7 @@ use ottla_machine::sync::{Promise, Signal, promise};
 use ottla_machine::{Io, probe};
 use ottla_wire::ApiError;
 
-pub use self::brokers::RegisterBroker;
+pub use self::brokers::{RegisterBroker, ReplaceEndpoints};
 pub use self::log_start::AdvanceLogStart;
 pub use self::operation::{Decision, Operation};
 pub use self::producer_ids::AllocateProducerIds;

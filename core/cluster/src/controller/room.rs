@@ -29,6 +29,8 @@ fn bytes_to_leave(record: &Record) -> u64 {
         Record::SettingsReplaced { .. } => 192 << 10,
         Record::TopicDeleted(_) | Record::LogStartsAdvanced { .. } => 16 << 10,
         // A node that cannot start cannot delete anything. What is left pays for the framing.
-        Record::ClusterFounded(_) | Record::BrokerRegistered(_) => 1 << 10,
+        Record::ClusterFounded(_) | Record::BrokerRegistered(_) | Record::BrokerChanged(_) => {
+            1 << 10
+        }
     }
 }

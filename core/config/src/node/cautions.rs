@@ -2,6 +2,11 @@
 
 use super::NodeConfig;
 use super::given::Given;
+use crate::Overrides;
+
+const WEAKENS: &str = "weakens the promise of no loss";
+const UNSYNCED: &str =
+    "above 1, records are acknowledged before they are synced, and a power cut loses them";
 
 /// Systems empty these at boot, or keep them in memory.
 const TEMPORARY_DIRECTORIES: &[&str] = &["/tmp", "/private/tmp", "/dev/shm"];
@@ -24,12 +29,9 @@ pub(super) fn cautions(given: &Given, config: &NodeConfig) -> Vec<String> {
     }
 
     let number = |name| given.layers().number::<i64>(name);
-    let weakens =
-        |name, how: &str| given.remark(name, format!("weakens the promise of no loss: {how}"));
+    let weakens = |name, how: &str| given.remark(name, format!("{WEAKENS}: {how}"));
     if number("log.flush.interval.messages") > 1 {
-        let how =
-            "above 1, records are acknowledged before they are synced, and a power cut loses them";
-        warnings.push(weakens("log.flush.interval.messages", how));
+        warnings.push(weakens("log.flush.interval.messages", UNSYNCED));
     }
     for name in ["default.replication.factor", "min.insync.replicas"] {
         if number(name) == 1 {
@@ -52,6 +54,17 @@ pub(super) fn cautions(given: &Given, config: &NodeConfig) -> Vec<String> {
         }
     }
     warnings
+}
+
+/// A warning if a topic's or a broker's overrides turn syncing off, and did not before.
+pub fn live_caution(before: Option<&Overrides>, after: &Overrides) -> Option<String> {
+    let is_off = |overrides: &Overrides, name: &str| {
+        overrides.get(name).is_some_and(|text| text.trim().parse().is_ok_and(|n: i64| n > 1))
+    };
+    ["flush.messages", "log.flush.interval.messages"]
+        .into_iter()
+        .find(|name| is_off(after, name) && !before.is_some_and(|before| is_off(before, name)))
+        .map(|name| format!("{name} {WEAKENS}: {UNSYNCED}"))
 }
 
 /// Kafka takes such a path letter for letter too, and puts the data where nobody looks for it.

@@ -82,6 +82,16 @@ impl Given {
         Ok(given)
     }
 
+    /// What a node started with, under values that were set while it ran.
+    pub(super) fn with_live(started: &Overrides, live: &Overrides) -> Given {
+        let mut given = Given::default();
+        for (values, place) in [(started, "as set at start"), (live, "as set live")] {
+            given.values.extend(values.clone());
+            given.places.extend(values.keys().map(|key| (key.clone(), place.to_owned())));
+        }
+        given
+    }
+
     pub(super) fn layers(&self) -> Layers<'_> {
         Layers { node: &self.values, ..Layers::DEFAULTS }
     }

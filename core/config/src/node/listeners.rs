@@ -9,7 +9,7 @@ use crate::value::{Quoted, items};
 
 const PLAINTEXT: &str = "PLAINTEXT";
 const PROTOCOLS: [&str; 4] = [PLAINTEXT, "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
-const PROTOCOL_MAP: &str = "listener.security.protocol.map";
+pub(super) const PROTOCOL_MAP: &str = "listener.security.protocol.map";
 
 /// A socket on which clients connect.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +34,16 @@ pub(super) struct Listeners {
     pub(super) for_clients: Vec<Listener>,
     /// Every address that the settings give this node, its controller listeners' included.
     pub(super) addresses: Vec<Address>,
+}
+
+impl Listener {
+    /// Records the port that it got. If it was to advertise port 0, it advertises this.
+    pub fn bound(&mut self, port: u16) {
+        self.port = port;
+        if self.advertised_port == 0 {
+            self.advertised_port = port;
+        }
+    }
 }
 
 impl Listeners {

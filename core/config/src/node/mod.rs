@@ -3,6 +3,7 @@
 mod cautions;
 mod given;
 mod listeners;
+mod live_listeners;
 mod quorum;
 
 use std::collections::BTreeSet;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use ottla_wire::BrokerId;
 
+pub use self::cautions::live_caution;
 use self::given::Given;
 pub use self::listeners::Listener;
 use self::listeners::{Listeners, is_loopback};
@@ -26,7 +28,7 @@ const DEFAULT_SHARD_MEMORY_BYTES: u64 = 128 << 20;
 pub struct NodeConfig {
     pub node_id: BrokerId,
     pub rack: Option<String>,
-    /// Those for clients, at least one. A lone node opens no controller listener.
+    /// Those for clients that it starts with, at least one. A lone node opens no controller listener.
     pub listeners: Vec<Listener>,
     /// At least one.
     pub log_dirs: Vec<PathBuf>,
@@ -48,6 +50,7 @@ pub struct NodeConfig {
     pub founds_unasked: bool,
     /// The settings that the node started with, which live changes are laid over.
     pub(crate) given: Arc<Overrides>,
+    host: Host,
 }
 
 /// The machine, or the cgroup's share of it, from which some defaults follow.
@@ -111,18 +114,10 @@ impl NodeConfig {
             ),
             founds_unasked,
             given: Arc::new(settled(&given, node_id, shards, memory_bytes)),
+            host: host.clone(),
         };
         warnings.extend(cautions::cautions(&given, &config));
         Ok((config, warnings))
-    }
-
-    /// Records the port that a listener got. If it was to advertise port 0, it advertises this.
-    pub fn bound(&mut self, listener_index: usize, port: u16) {
-        let listener = &mut self.listeners[listener_index];
-        listener.port = port;
-        if listener.advertised_port == 0 {
-            listener.advertised_port = port;
-        }
     }
 }
 

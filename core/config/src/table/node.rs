@@ -25,7 +25,7 @@ pub(super) const SETTINGS: &[Setting] = &[
         .honoured("The most record bytes in one Fetch reply, unless its first batch is larger."),
     string("listener.security.protocol.map")
         .default("SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT")
-        .change(Change::NotYetLive)
+        .per_broker()
         .honoured(
             "The protocol of each listener, as `NAME:PROTOCOL`. Every listener in use must be \
              `PLAINTEXT`.",
@@ -33,7 +33,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     list("listeners")
         .default("PLAINTEXT://127.0.0.1:9092")
         .allow(Allowed::NotEmpty)
-        .change(Change::NotYetLive)
+        .per_broker()
         .honoured(
             "Where to accept connections, as `NAME://host:port`. An empty host means every \
              interface, and port 0 any free port.",

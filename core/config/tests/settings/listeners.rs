@@ -2,7 +2,7 @@
 
 use ottla_config::NodeConfig;
 
-use crate::{assert_says, error, node};
+use crate::{assert_says, error, node, overrides};
 
 const COMBINED: &str = "listeners=PLAINTEXT://:9092,CONTROLLER://:9093
     advertised.listeners=PLAINTEXT://kafka:9092
@@ -47,7 +47,7 @@ fn port_zero_is_advertised_as_the_port_that_was_bound() {
         let mut config = node(format!(
             "listeners=PLAINTEXT://:0\nadvertised.listeners=PLAINTEXT://a:{advertised}"
         ));
-        config.bound(0, 4000);
+        config.listeners[0].bound(4000);
         assert_eq!(listeners(&config), [format!("PLAINTEXT :4000 as a:{expected}")]);
     }
 }
@@ -76,6 +76,19 @@ fn listeners_that_make_no_sense_are_explained() {
     ] {
         assert_says(&error(file), &["server.properties:1", cause]);
     }
+}
+
+#[test]
+fn a_live_change_may_remove_only_a_listener_that_is_not_advertised() {
+    let file = "listeners=A://:1,B://:2\nlistener.security.protocol.map=A:PLAINTEXT,B:PLAINTEXT\n";
+    let (only_a, only_b) =
+        (overrides(&[("listeners", "A://:1")]), overrides(&[("listeners", "B://:2")]));
+    assert_says(&node(file).live_listeners(&only_a).unwrap_err().to_string(), &["lacks B"]);
+
+    let config = node(format!("{file}advertised.listeners=A://a:1"));
+    assert_eq!(config.live_listeners(&only_a).unwrap(), config.listeners[..1]);
+    let refusal = config.live_listeners(&only_b).unwrap_err().to_string();
+    assert_says(&refusal, &["advertised.listeners has A"]);
 }
 
 #[test]

@@ -76,7 +76,8 @@ fn a_topic_refuses_what_it_could_not_run_on() {
 fn a_broker_refuses_a_change_that_would_not_take_effect() {
     for (scope, key, text, cause) in [
         (Scope::Broker, "num.partitions", "3", "restart"),
-        (Scope::Broker, "listeners", "PLAINTEXT://:1", "restart"),
+        (Scope::Broker, "advertised.listeners", "PLAINTEXT://a:1", "restart"),
+        (Scope::Cluster, "listeners", "PLAINTEXT://:1", "name one"),
         (Scope::Broker, "log.retention.m", "1", "did you mean log.retention.ms?"),
         (Scope::Broker, "listener.name.a.log.retention.ms", "1", "one listener"),
         (Scope::Cluster, "log.segment.bytes", "5", "from 1048576"),

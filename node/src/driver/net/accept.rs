@@ -1,5 +1,6 @@
 //! Accepts connections and deals them to the data shards in turn.
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -9,9 +10,10 @@ use std::time::Duration;
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::{JoinSet, spawn_blocking};
 use tracing::{debug, info, warn};
 
-use super::Listener;
+use super::{Endpoint, Listener, bind};
 use crate::driver::Mail;
 use crate::driver::handoff::Mailbox;
 
@@ -19,14 +21,17 @@ use crate::driver::handoff::Mailbox;
 const PAUSE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Acceptor {
-    listeners: Vec<Listener>,
+    /// Bound, with their clients in the backlog.
+    waiting: Vec<Listener>,
+    /// By listener, a task for each socket.
+    accepting: BTreeMap<String, JoinSet<()>>,
     dealer: Arc<Dealer>,
 }
 
 /// A connection on its way to its shard.
 pub(crate) struct Arrival {
     pub(super) stream: std::net::TcpStream,
-    pub(super) listener: usize,
+    pub(super) listener: Arc<str>,
     pub(super) peer: SocketAddr,
     /// Its place among the connections that the node has descriptors for.
     pub(super) place: OwnedSemaphorePermit,
@@ -46,27 +51,52 @@ impl Acceptor {
     ) -> Acceptor {
         let places = Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS)));
         let dealer = Dealer { shards: shards.to_vec(), dealt: AtomicUsize::new(0), places };
-        Acceptor { listeners, dealer: Arc::new(dealer) }
+        Acceptor { waiting: listeners, accepting: BTreeMap::new(), dealer: Arc::new(dealer) }
     }
 
-    /// Accepts for as long as the current runtime lives.
-    pub(crate) fn start(self) -> io::Result<()> {
-        for (index, listener) in self.listeners.into_iter().enumerate() {
-            for socket in listener.sockets {
-                tokio::spawn(self.dealer.clone().serve(index, TcpListener::from_std(socket)?));
+    /// Binds one more listener, and gives its port.
+    pub(crate) async fn open(
+        &mut self,
+        name: String,
+        host: String,
+        port: u16,
+    ) -> anyhow::Result<u16> {
+        // Looking a host up may take seconds, in which the other listeners go on accepting.
+        let bound = spawn_blocking(move || bind(&[Endpoint { name: &name, host: &host, port }]));
+        let listener = bound.await??.remove(0);
+        let port = listener.address.port();
+        self.waiting.push(listener);
+        Ok(port)
+    }
+
+    /// Ends once the listener's port is free.
+    pub(crate) async fn close(&mut self, name: &str) {
+        self.waiting.retain(|listener| listener.name != name);
+        if let Some(mut tasks) = self.accepting.remove(name) {
+            tasks.shutdown().await;
+        }
+    }
+
+    /// Accepts on every listener that is bound.
+    pub(crate) fn start(&mut self) -> io::Result<()> {
+        for Listener { name, address, sockets } in self.waiting.drain(..) {
+            let tasks = self.accepting.entry(name.clone()).or_default();
+            for socket in sockets {
+                let socket = TcpListener::from_std(socket)?;
+                tasks.spawn(self.dealer.clone().serve(name.as_str().into(), socket));
             }
-            info!("listening on {} ({})", listener.address, listener.name);
+            info!("listening on {address} ({name})");
         }
         Ok(())
     }
 }
 
 impl Dealer {
-    async fn serve(self: Arc<Self>, listener: usize, socket: TcpListener) {
+    async fn serve(self: Arc<Self>, listener: Arc<str>, socket: TcpListener) {
         loop {
             match socket.accept().await {
                 Ok((stream, peer)) => {
-                    if let Err(error) = self.deal(listener, stream, peer).await {
+                    if let Err(error) = self.deal(listener.clone(), stream, peer).await {
                         debug!(%peer, %error, "lost a connection as it arrived");
                     }
                 }
@@ -79,7 +109,12 @@ impl Dealer {
         }
     }
 
-    async fn deal(&self, listener: usize, stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
+    async fn deal(
+        &self,
+        listener: Arc<str>,
+        stream: TcpStream,
+        peer: SocketAddr,
+    ) -> io::Result<()> {
         if self.places.available_permits() == 0 {
             warn!(
                 "new connections wait for others to close; raise the open-file limit (ulimit -n)"

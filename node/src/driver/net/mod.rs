@@ -1,4 +1,4 @@
-//! Sockets: bound before the shards start, accepted on the main thread, then served by one shard.
+//! Sockets: bound and accepted on the main thread, then served by one shard.
 
 mod accept;
 mod bind;
