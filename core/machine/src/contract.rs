@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 
@@ -12,6 +13,10 @@ use bytes::{Bytes, BytesMut};
 pub enum Input {
     /// A client connected to the listener of this name.
     Accepted { connection: ConnectionId, listener: Arc<str>, peer: SocketAddr },
+    /// An [`Effect::Connect`] ended.
+    Connected { ticket: u64, result: Result<(ConnectionId, SocketAddr), ConnectError> },
+    /// A sibling's [`Effect::Pass`], under an id of this shard's.
+    Passed { connection: ConnectionId, peer: SocketAddr, note: Opaque },
     /// An [`Effect::Listen`] ended, with the port that it got or one line for the operator.
     Listening(Result<u16, String>),
     /// The buffer of an [`Effect::Receive`], longer by at least one byte.
@@ -31,6 +36,10 @@ pub enum Input {
 
 /// Something that the shard wants done.
 pub enum Effect {
+    /// Open a connection to `host:port`, looking the name up afresh. Give up after the timeout.
+    Connect { ticket: u64, address: String, timeout: Duration },
+    /// Hand a connection that has nothing in flight to a sibling, in place of closing it.
+    Pass { connection: ConnectionId, to: ShardId, note: Opaque },
     /// Wait for bytes, and append them to the buffer without growing it.
     Receive { connection: ConnectionId, buffer: BytesMut },
     /// Write these, in order.
@@ -41,13 +50,16 @@ pub enum Effect {
     Disk { ticket: DiskTicket, op: DiskOp },
     /// Hand this to a sibling.
     Message { to: ShardId, message: Message },
-    /// Open a listener, whose clients wait until the next [`Effect::Ready`]. An empty host is every
+    /// Open a listener, whose clients wait until the next [`Effect::Accept`]. An empty host is every
     /// interface, and port 0 any that is free. From [`ShardId::CONTROL`], one at a time.
     Listen { listener: String, host: String, port: u16 },
     /// Free a listener's port before any later [`Effect::Listen`]. Its connections stay open.
     StopListening { listener: String },
-    /// The node serves: give the data shards the connections of every listener that is open. Those
-    /// of the node's settings are open from the start. From [`ShardId::CONTROL`].
+    /// Give the data shards the connections of every listener that is open. Those of the node's
+    /// settings are open from the start. From [`ShardId::CONTROL`].
+    Accept,
+    /// The node serves clients, on every listener that accepts. From [`ShardId::CONTROL`], and
+    /// again when the listeners have changed.
     Ready,
     /// The node is done: end every shard. An error is one line for the operator.
     Exit(Result<(), String>),
@@ -65,6 +77,16 @@ impl ShardId {
 /// Chosen by the driver, and never used twice in one shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnectionId(pub u64);
+
+/// Why an [`Effect::Connect`] failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ConnectError {
+    /// The host is there, and says that nothing listens on the port.
+    #[error("the connection was refused")]
+    Refused,
+    #[error("{0}")]
+    Other(String),
+}
 
 /// Pairs a disk operation with its result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

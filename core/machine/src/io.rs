@@ -20,7 +20,7 @@ use crate::socket::Sockets;
 use crate::sync::{Promise, Signal, promise};
 use crate::time::Timers;
 use crate::{
-    Disk, DiskError, DiskOp, DiskOutput, DiskTicket, Effect, Flow, Input, Instant, Message, Now,
+    ConnectError, Disk, DiskError, DiskOp, DiskOutput, DiskTicket, Effect, Flow, Input, Instant, Message, Now,
     Opaque, ShardId, Sleep, Socket,
 };
 
@@ -31,6 +31,8 @@ pub struct Io(Rc<State>);
 /// An input that no flow asked for.
 pub enum Event {
     Accepted(Socket),
+    /// What a sibling gave to [`Socket::pass`].
+    Passed(Socket, Opaque),
     /// What a sibling gave to [`Io::cast`].
     Message(Opaque),
     Stop,
@@ -47,6 +49,7 @@ pub(crate) struct State {
     tickets: Cell<u64>,
     disk_results: RefCell<FxHashMap<u64, Promise<Result<DiskOutput, DiskError>>>>,
     replies: RefCell<FxHashMap<u64, Promise<Opaque>>>,
+    connecting: RefCell<FxHashMap<u64, Promise<Result<Socket, ConnectError>>>>,
     listening: Cell<Option<Promise<Result<u16, String>>>>,
     events: RefCell<VecDeque<Event>>,
     event_arrived: Signal,
@@ -65,6 +68,7 @@ impl Io {
             tickets: Cell::new(0),
             disk_results: RefCell::default(),
             replies: RefCell::default(),
+            connecting: RefCell::default(),
             listening: Cell::new(None),
             events: RefCell::default(),
             event_arrived: Signal::default(),
@@ -158,6 +162,14 @@ impl Io {
         (answer, async { *reply.await.downcast().expect("a reply has its channel's type") })
     }
 
+    /// Connects to `host:port`.
+    pub async fn connect(&self, address: &str, timeout: Duration) -> Result<Socket, ConnectError> {
+        let (ticket, (promise, result)) = (self.next_ticket(), promise());
+        self.0.connecting.borrow_mut().insert(ticket, promise);
+        self.emit(Effect::Connect { ticket, address: address.to_owned(), timeout });
+        result.await
+    }
+
     /// Opens a listener, and gives its port. See [`Effect::Listen`].
     pub async fn listen(&self, listener: &str, host: &str, port: u16) -> Result<u16, String> {
         let (promise, result) = promise();
@@ -170,7 +182,12 @@ impl Io {
         self.emit(Effect::StopListening { listener: listener.to_owned() });
     }
 
-    /// Tells the driver that the node serves, on every listener that is open.
+    /// Takes connections on every listener that is open.
+    pub fn accept(&self) {
+        self.emit(Effect::Accept);
+    }
+
+    /// Tells the driver that the node serves clients.
     pub fn ready(&self) {
         self.emit(Effect::Ready);
     }
@@ -209,6 +226,14 @@ impl Io {
             Input::Accepted { connection, listener, peer } => {
                 let socket = Socket::new(self, connection, Rc::from(&*listener), peer);
                 self.raise(Event::Accepted(socket));
+            }
+            Input::Connected { ticket, result } => {
+                let promise = state.connecting.borrow_mut().remove(&ticket);
+                let socket = result.map(|(id, peer)| Socket::new(self, id, Rc::default(), peer));
+                promise.expect("a connection is made once").keep(socket);
+            }
+            Input::Passed { connection, peer, note } => {
+                self.raise(Event::Passed(Socket::new(self, connection, Rc::default(), peer), note));
             }
             Input::Listening(result) => {
                 state.listening.take().expect("a listener opens once").keep(result);

@@ -16,7 +16,8 @@
 //! - Each [`Effect::Receive`] gets one [`Input::Received`], and each [`Effect::Send`] one
 //!   [`Input::Sent`], unless the connection closes first. A connection has at most one of each in
 //!   flight. The driver reads a socket only when asked to: that is all there is to back-pressure.
-//! - Each [`Effect::Listen`] gets one [`Input::Listening`].
+//! - Each [`Effect::Listen`] gets one [`Input::Listening`], and each [`Effect::Connect`] one
+//!   [`Input::Connected`].
 //! - Messages from one shard to another arrive once and in order.
 //! - [`Now::instant`] never goes back. The wall clock may do anything.
 //!
@@ -31,6 +32,7 @@ mod disk;
 mod executor;
 pub mod format;
 mod io;
+mod link;
 mod socket;
 pub mod sync;
 mod time;
@@ -39,6 +41,7 @@ pub use contract::*;
 pub use disk::Disk;
 pub use executor::{Executor, Flow};
 pub use io::{Event, Io};
+pub use link::{Link, LinkError};
 pub use socket::Socket;
 pub use time::{Instant, Now, Sleep};
 

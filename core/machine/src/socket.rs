@@ -1,4 +1,4 @@
-//! A client's connection, as its flow sees it.
+//! A connection, as its flow sees it.
 
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -7,13 +7,13 @@ use std::task::{Context, Poll, Waker};
 use bytes::BytesMut;
 use rustc_hash::FxHashMap;
 
-use crate::{Chunk, ConnectionId, Effect, Io};
+use crate::{Chunk, ConnectionId, Effect, Io, Opaque, ShardId};
 
-/// One accepted connection, used by one flow. Dropping it closes the connection.
+/// One connection, used by one flow. Dropping it closes the connection.
 pub struct Socket {
     io: Io,
     connection: ConnectionId,
-    /// The listener's name.
+    /// The listener's name, if this shard accepted it.
     pub listener: Rc<str>,
     pub peer: SocketAddr,
 }
@@ -60,6 +60,12 @@ impl Socket {
         })
     }
 
+    /// Makes it an [`Event::Passed`](crate::Event::Passed) of a shard. Nothing may be in flight.
+    pub fn pass(self, to: ShardId, note: Opaque) {
+        self.io.state().sockets.borrow_mut().0.remove(&self.connection);
+        self.io.emit(Effect::Pass { connection: self.connection, to, note });
+    }
+
     fn poll<T>(&self, context: &Context<'_>, check: impl FnOnce(&mut State) -> Poll<T>) -> Poll<T> {
         self.with_state(|state| {
             let poll = check(state);
@@ -81,8 +87,9 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        self.io.state().sockets.borrow_mut().0.remove(&self.connection);
-        self.io.emit(Effect::Close { connection: self.connection });
+        if self.io.state().sockets.borrow_mut().0.remove(&self.connection).is_some() {
+            self.io.emit(Effect::Close { connection: self.connection });
+        }
     }
 }
 

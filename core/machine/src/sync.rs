@@ -154,6 +154,13 @@ pub struct Share {
     amount: usize,
 }
 
+/// A budget of one, which is a lock.
+impl Default for Budget {
+    fn default() -> Budget {
+        Budget::new(1)
+    }
+}
+
 impl Budget {
     pub fn new(total: usize) -> Budget {
         Budget(Rc::new(Pool { total, free: Cell::new(total), waiting: RefCell::default() }))

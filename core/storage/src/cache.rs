@@ -35,7 +35,10 @@ impl<L: Ledger> Cache<L> {
         {
             self.held_bytes.update(|held| held - oldest.weight);
             if let Some(log) = oldest.log.upgrade() {
-                log.tail.borrow_mut().evict_below(oldest.end);
+                // The log may have been cut since.
+                let mut tail = log.tail.borrow_mut();
+                let end = oldest.end.min(tail.settled());
+                tail.evict_below(end);
             }
         }
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use ottla_machine::format::{Format, FormatError};
-use ottla_machine::sync::Signal;
+use ottla_machine::sync::{Budget, Promised, Share, Signal};
 use ottla_machine::{FilePath, probe};
 use ottla_wire::Offset;
 use serde::de::DeserializeOwned;
@@ -39,7 +39,7 @@ pub(crate) struct StartHeader {
     /// Journals and shards' checkpoints of any other boot are drained already.
     pub(crate) boot: BootId,
     pub(crate) shards: usize,
-    /// Logs of a later incarnation were created since.
+    /// A log that is missing here, and of this incarnation or a later one, was created since.
     pub(crate) metadata_version: u64,
 }
 
@@ -52,11 +52,12 @@ pub(crate) struct Saved<L: Ledger> {
     pub(crate) contents: Contents<L>,
     /// How far the log is known to have been durable. Only a damaged log falls short of it.
     pub(crate) durable: Offset,
+    pub(crate) watermark: Offset,
 }
 
 impl<L: Ledger> Saved<L> {
-    pub(crate) fn new(id: LogId, contents: Contents<L>) -> Saved<L> {
-        Saved { id, durable: contents.end(), contents }
+    pub(crate) fn new(id: LogId, contents: Contents<L>, watermark: Offset) -> Saved<L> {
+        Saved { id, durable: contents.end(), contents, watermark }
     }
 
     pub(crate) fn encode(&self) -> Bytes {
@@ -86,6 +87,7 @@ pub(crate) fn decode<H: DeserializeOwned, L: Ledger>(
 /// When one directory's next checkpoint is due.
 #[derive(Default)]
 pub(crate) struct Checkpoints {
+    turn: Budget,
     has_changes: Cell<bool>,
     is_requested: Cell<bool>,
     is_last: Cell<bool>,
@@ -106,6 +108,18 @@ impl Checkpoints {
     pub(crate) fn request(&self) {
         self.is_requested.set(true);
         self.changed.notify();
+    }
+
+    /// No checkpoint is taken while the share lives.
+    pub(crate) fn keep_out(&self) -> Promised<Share> {
+        self.turn.take(1)
+    }
+
+    /// Brings about a checkpoint that starts after this call. On a failed disk it never ends.
+    pub(crate) async fn wait_for_next(&self) {
+        self.request();
+        let next = self.started.get() + 1;
+        self.changed.wait_while(|| self.finished.get() < next).await;
     }
 
     async fn wait_until_due(&self, io: &ottla_machine::Io, burst_bytes: u64) {
@@ -154,8 +168,8 @@ pub(crate) fn handle_new_start<L: Ledger>(log: &Log<L>) {
 }
 
 /// Takes a checkpoint that leaves every index file whole, and recovery nothing to do. On a disk
-/// that is full or has failed it gives up, which loses nothing either.
-pub(crate) async fn take_last<L: Ledger>(directory: &Directory<L>) {
+/// that is full or has failed it gives up, which loses nothing either. Says whether it was taken.
+pub(crate) async fn take_last<L: Ledger>(directory: &Directory<L>) -> bool {
     let checkpoints = &directory.checkpoints;
     for log in directory.logs() {
         if log.is_open() && log.contents.borrow().active().unstored_entries() > 0 {
@@ -163,18 +177,18 @@ pub(crate) async fn take_last<L: Ledger>(directory: &Directory<L>) {
         }
     }
     checkpoints.is_last.set(true);
-    checkpoints.request();
-    let last = checkpoints.started.get() + 1;
-    let finished = checkpoints.changed.wait_while(|| checkpoints.finished.get() < last);
+    let finished = checkpoints.wait_for_next();
     let is_online = || directory.condition() == Condition::Online;
     let failed = directory.condition_changed.wait_while(is_online);
     futures_util::future::select(std::pin::pin!(finished), std::pin::pin!(failed)).await;
+    is_online()
 }
 
 pub(crate) async fn run<L: Ledger>(directory: Rc<Directory<L>>) -> Result<(), Offline> {
     let Directory { io, checkpoints, limits, .. } = &*directory;
     loop {
         checkpoints.wait_until_due(io, limits.journal_bytes / 64).await;
+        let _turn = checkpoints.keep_out().await;
         checkpoints.has_changes.set(false);
         checkpoints.is_requested.set(false);
         checkpoints.appended_bytes.set(0);
@@ -228,7 +242,7 @@ async fn write_indexes<L: Ledger>(log: &Rc<Log<L>>, active_entries: usize) -> Ve
 fn snapshot<L: Ledger>(log: &Rc<Log<L>>) -> (commit::UpTo<L>, Offset) {
     write_behind::start(log);
     let contents = log.contents.borrow();
-    log.checkpoint.encoded.replace(Saved::new(log.id, contents.clone()).encode());
+    log.checkpoint.encoded.replace(Saved::new(log.id, contents.clone(), log.watermark()).encode());
     ((log.clone(), contents.end()), contents.active().base)
 }
 

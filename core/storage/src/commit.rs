@@ -15,7 +15,7 @@ use ottla_wire::Offset;
 
 use crate::directory::{Directory, Offline};
 use crate::folder::LogId;
-use crate::journal::{self, MAX_ROUND_WEIGHT, Round};
+use crate::journal::{self, MAX_ROUND_WEIGHT, Mark, Round};
 use crate::layout::SegmentFile;
 use crate::tail::BATCH_OVERHEAD_BYTES;
 use crate::{Ledger, Log, write_behind};
@@ -34,9 +34,11 @@ pub(crate) struct Commits<L: Ledger> {
     queue: RefCell<VecDeque<Weak<Log<L>>>>,
     /// How far logs have synced themselves. Until the journal says so, recovery would take damage
     /// there for a torn tail.
-    marks: RefCell<BTreeMap<LogId, Offset>>,
+    marks: RefCell<BTreeMap<LogId, Mark>>,
     direct_syncs: Cell<usize>,
     has_work: Signal,
+    is_writing: Cell<bool>,
+    round_ended: Signal,
 }
 
 /// One log's part.
@@ -57,6 +59,8 @@ impl<L: Ledger> Default for Commits<L> {
             marks: RefCell::default(),
             direct_syncs: Cell::new(0),
             has_work: Signal::default(),
+            is_writing: Cell::new(false),
+            round_ended: Signal::default(),
         }
     }
 }
@@ -70,6 +74,12 @@ impl CommitState {
             synced: Cell::new(end),
             is_syncing: Cell::new(false),
         }
+    }
+
+    /// Nothing is in flight, and a checkpoint is about to sync what is left.
+    pub(crate) fn handle_cut(&self, end: Offset, first_base: Offset) {
+        self.wanted.set(end);
+        self.synced.update(|synced| synced.clamp(first_base, end));
     }
 
     /// Whether a batch that ends here is the one that `flush.messages` makes wait for a sync.
@@ -102,9 +112,21 @@ pub(crate) fn handle_new_config<L: Ledger>(log: &Rc<Log<L>>) {
     request(log);
 }
 
+/// Waits until the journal will say no more of a log that is being cut.
+pub(crate) async fn withdraw<L: Ledger>(log: &Log<L>) {
+    let commits = &log.directory.commits;
+    log.progress.wait_while(|| log.commit.is_committing.get() && log.check_readable().is_ok()).await;
+    commits.marks.borrow_mut().remove(&log.id);
+    if commits.is_writing.get() {
+        commits.round_ended.notified().await;
+    }
+}
+
 fn request<L: Ledger>(log: &Rc<Log<L>>) {
-    log.commit.wanted.set(log.end());
-    enqueue(log);
+    if !log.is_cutting.get() {
+        log.commit.wanted.set(log.end());
+        enqueue(log);
+    }
 }
 
 fn enqueue<L: Ledger>(log: &Rc<Log<L>>) {
@@ -138,7 +160,10 @@ pub(crate) async fn run<L: Ledger>(directory: Rc<Directory<L>>) -> Result<(), Of
         let (round, members) = gather(&directory, marks_due.is_some_and(|due| due <= io.now()));
         if !round.is_empty() {
             marks_due = None;
+            commits.is_writing.set(true);
             journal::write(&directory, round).await?;
+            commits.is_writing.set(false);
+            commits.round_ended.notify();
         }
         members.iter().for_each(|(log, end)| handle_committed(log, *end));
     }
@@ -161,7 +186,7 @@ fn gather<L: Ledger>(directory: &Directory<L>, marks_are_due: bool) -> (Round, V
         let mut end = tail.durable();
         while let Some(run) = tail.run_from(end) {
             end = run.end;
-            round.add(log.id, run);
+            round.add(log.id, run, log.watermark());
         }
         drop(tail);
         members.push((log, end));
@@ -171,7 +196,7 @@ fn gather<L: Ledger>(directory: &Directory<L>, marks_are_due: bool) -> (Round, V
         let marks = std::iter::from_fn(|| marks.pop_first());
         marks
             .take((room / BATCH_OVERHEAD_BYTES) as usize)
-            .for_each(|(id, end)| round.mark(id, end));
+            .for_each(|(id, mark)| round.mark(id, mark));
     }
     (round, members)
 }
@@ -211,7 +236,7 @@ fn start_direct<L: Ledger>(log: Rc<Log<L>>) {
         sync_segments(&log.directory, &[(log.clone(), end)], Vec::new()).await?;
         commits.direct_syncs.update(|count| count - 1);
         if log.is_open() {
-            commits.marks.borrow_mut().insert(log.id, end);
+            commits.marks.borrow_mut().insert(log.id, Mark { end, watermark: log.watermark() });
             commits.has_work.notify();
             handle_committed(&log, end);
         }

@@ -18,7 +18,11 @@ use crate::segment::Segment;
 /// State that the log's owner derives from its batches, such as each producer's last sequence.
 /// Storage saves it in checkpoints and brings it up to date in recovery.
 pub trait Ledger: Clone + Default + Serialize + DeserializeOwned + Send + 'static {
-    fn record(&mut self, batch: &BatchHeader, now: Timestamp);
+    /// Enough must be kept to undo every batch from the watermark on.
+    fn record(&mut self, batch: &BatchHeader, now: Timestamp, watermark: Offset);
+
+    /// Undoes the batches from this offset on.
+    fn truncate(&mut self, end: Offset);
 }
 
 /// Fewer new index entries than this ride in the checkpoint, and spare it two files to sync.
@@ -57,10 +61,29 @@ impl<L: Ledger> Contents<L> {
         self.segments.get_mut(place)
     }
 
-    pub(crate) fn append(&mut self, batch: &BatchHeader, index_interval: u64, now: Timestamp) {
+    pub(crate) fn append(
+        &mut self,
+        batch: &BatchHeader,
+        index_interval: u64,
+        now: Timestamp,
+        watermark: Offset,
+    ) {
         self.active_mut().append(batch, index_interval, now);
         self.epochs.record(batch.leader_epoch, batch.base_offset);
-        self.ledger.record(batch, now);
+        self.ledger.record(batch, now, watermark);
+    }
+
+    /// Drops all from this offset on. If that leaves part of a segment, it is handed out, and the
+    /// caller puts it back shortened.
+    pub(crate) fn truncate(&mut self, end: Offset) -> Option<Segment> {
+        self.epochs.truncate(end);
+        self.ledger.truncate(end);
+        self.segments.retain(|segment| segment.base < end);
+        let straddling = self.segments.pop_back_if(|last| last.end > end);
+        if straddling.is_none() {
+            self.segments.push_back(Segment::new(end));
+        }
+        straddling
     }
 
     /// Makes the active segment an empty one at this offset.
@@ -77,7 +100,8 @@ impl<L: Ledger> Contents<L> {
         let sealed = self.segments.range(..self.segments.len() - 1);
         let count = sealed.take_while(|old| old.end <= start && old.base < limit).count();
         let bases = self.segments.drain(..count).map(|segment| segment.base).collect();
-        self.epochs.forget_below(self.segments[0].base);
+        // The epoch of the last record that is gone lets a follower that ends there be checked.
+        self.epochs.forget_below(self.segments[0].base + -1);
         bases
     }
 

@@ -7,16 +7,17 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use ottla_machine::sync::Signal;
-use ottla_machine::{DiskError, DiskErrorKind, Io, probe};
+use ottla_machine::{DiskError, DiskErrorKind, Instant, Io, probe};
 
 use crate::cache::Cache;
 use crate::checkpoint::Checkpoints;
 use crate::commit::Commits;
 use crate::folder::LogId;
-use crate::journal::{BootId, Journal};
+use crate::journal::Journal;
 use crate::limits::Limits;
+use crate::recovery::RecoveredDirectory;
 use crate::write_behind::WriteBehind;
-use crate::{Ledger, Log, checkpoint, commit, reserve, write_behind};
+use crate::{Ledger, Log, checkpoint, commit, reserve, scrub, write_behind};
 
 pub(crate) const FULL_RETRY: Duration = Duration::from_millis(100);
 
@@ -30,6 +31,10 @@ pub(crate) struct Directory<L: Ledger> {
     pub(crate) write_behind: WriteBehind<L>,
     pub(crate) checkpoints: Checkpoints,
     pub(crate) cache: Rc<Cache<L>>,
+    /// The shard's. Notified when a log is found to be broken.
+    pub(crate) broke: Rc<Signal>,
+    /// The time of the first append since anything here was last committed.
+    pub(crate) waiting_since: Cell<Option<Instant>>,
     logs: RefCell<BTreeMap<LogId, Weak<Log<L>>>>,
     condition: Cell<Condition>,
     /// An operation has run out of room since the reserve's flow last looked.
@@ -54,10 +59,10 @@ impl<L: Ledger> Directory<L> {
     /// Starts the directory's flows. Its journal files exist, and hold nothing of this boot.
     pub(crate) fn open(
         io: &Io,
-        path: PathBuf,
-        limits: Limits,
-        boot: BootId,
+        RecoveredDirectory { path, limits, boot }: RecoveredDirectory,
         cache: Rc<Cache<L>>,
+        broke: Rc<Signal>,
+        scrub_interval: Duration,
     ) -> Rc<Directory<L>> {
         let directory = Rc::new(Directory {
             io: io.clone(),
@@ -68,6 +73,8 @@ impl<L: Ledger> Directory<L> {
             write_behind: WriteBehind::default(),
             checkpoints: Checkpoints::default(),
             cache,
+            broke,
+            waiting_since: Cell::new(None),
             logs: RefCell::default(),
             condition: Cell::new(Condition::Online),
             is_starved: Cell::new(false),
@@ -77,6 +84,7 @@ impl<L: Ledger> Directory<L> {
         directory.spawn(write_behind::run(directory.clone()));
         directory.spawn(checkpoint::run(directory.clone()));
         directory.spawn(reserve::run(directory.clone()));
+        directory.spawn(scrub::run(directory.clone(), scrub_interval));
         directory
     }
 
@@ -90,6 +98,7 @@ impl<L: Ledger> Directory<L> {
 
     pub(crate) fn remove(&self, log: &Log<L>) {
         self.logs.borrow_mut().remove(&log.id);
+        self.waiting_since.set(None);
     }
 
     pub(crate) fn logs(&self) -> Vec<Rc<Log<L>>> {
@@ -150,9 +159,10 @@ impl<L: Ledger> Directory<L> {
     fn fail(&self, error: &DiskError) {
         if self.check_online().is_ok() {
             self.change_condition(self.condition(), Condition::Offline);
+            self.broke.notify();
             probe!("directory failed");
             tracing::error!(
-                "{error}; partitions in {:?} are offline until the disk is mended and the node \
+                "{error}; this node's replicas in {:?} are offline until the disk is mended and the node \
                  restarted",
                 self.path
             );

@@ -31,6 +31,10 @@ impl Epochs {
         }
     }
 
+    pub(crate) fn truncate(&mut self, end: Offset) {
+        self.0.retain(|(_, start)| *start < end);
+    }
+
     /// Drops the epochs that have no record at or after this offset, but for the latest.
     pub(crate) fn forget_below(&mut self, offset: Offset) {
         let following = self.0.partition_point(|(_, start)| *start <= offset);

@@ -26,6 +26,8 @@ pub struct LogSpec {
     pub start: Offset,
     /// No batch in the log is of a later epoch.
     pub leader_epoch: LeaderEpoch,
+    /// Whether other nodes hold the partition too.
+    pub has_peers: bool,
     pub config: Arc<TopicConfig>,
 }
 

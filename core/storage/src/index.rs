@@ -80,23 +80,43 @@ impl<const KEY_BYTES: usize> Index<KEY_BYTES> {
         self.stored.checksum = crc32c::crc32c_append(self.stored.checksum, entries);
         self.recent = self.recent.split_off(entries.len());
     }
+
+    /// Keeps the entries before the first that is not wanted, given the file, and gives the last.
+    pub(crate) fn keep_while(
+        &mut self,
+        file: &[u8],
+        is_wanted: impl Fn(Entry) -> bool,
+    ) -> Result<Option<Entry>, DamagedIndex> {
+        self.stored.check(file)?;
+        let entries = file.chunks(Self::ENTRY_BYTES).chain(self.recent.chunks(Self::ENTRY_BYTES));
+        let kept = entries.map(decode::<KEY_BYTES>).take_while(|entry| is_wanted(*entry));
+        let (count, last) = kept.fold((0, None), |(count, _), entry| (count + 1, Some(entry)));
+        let len = count * Self::ENTRY_BYTES;
+        let stored = &file[..len.min(file.len())];
+        self.stored = Stored { len: stored.len() as u64, checksum: crc32c::crc32c(stored) };
+        self.recent.truncate(len - stored.len());
+        Ok(last)
+    }
 }
 
 impl<const KEY_BYTES: usize> Stored<KEY_BYTES> {
     /// The last entry at or below the key, given the file's first [`Stored::len`] bytes.
     pub(crate) fn floor(self, file: &[u8], key: u64) -> Result<Option<Entry>, DamagedIndex> {
-        if file.len() as u64 != self.len || crc32c::crc32c(file) != self.checksum {
-            return Err(DamagedIndex);
-        }
-        Ok(floor::<KEY_BYTES>(file, key))
+        self.check(file).map(|()| floor::<KEY_BYTES>(file, key))
+    }
+
+    fn check(self, file: &[u8]) -> Result<(), DamagedIndex> {
+        let is_whole = file.len() as u64 == self.len && crc32c::crc32c(file) == self.checksum;
+        is_whole.then_some(()).ok_or(DamagedIndex)
     }
 }
 
+fn decode<const KEY_BYTES: usize>(mut bytes: &[u8]) -> Entry {
+    Entry { key: bytes.get_uint(KEY_BYTES), value: bytes.get_u32() }
+}
+
 fn floor<const KEY_BYTES: usize>(entries: &[u8], key: u64) -> Option<Entry> {
-    let entry = |number: usize| {
-        let mut bytes = &entries[number * (KEY_BYTES + VALUE_BYTES)..];
-        Entry { key: bytes.get_uint(KEY_BYTES), value: bytes.get_u32() }
-    };
+    let entry = |number| decode::<KEY_BYTES>(&entries[number * (KEY_BYTES + VALUE_BYTES)..]);
     let (mut low, mut high) = (0, entries.len() / (KEY_BYTES + VALUE_BYTES));
     while low < high {
         let middle = low.midpoint(high);

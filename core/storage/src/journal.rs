@@ -52,9 +52,16 @@ struct Header {
 pub(crate) struct Entry {
     pub(crate) log: LogId,
     pub(crate) end: Offset,
+    pub(crate) watermark: Offset,
     pub(crate) segment: Offset,
     pub(crate) position: u64,
     pub(crate) len: usize,
+}
+
+/// How far a log has synced its own segments.
+pub(crate) struct Mark {
+    pub(crate) end: Offset,
+    pub(crate) watermark: Offset,
 }
 
 /// What one write will make durable.
@@ -65,15 +72,15 @@ pub(crate) struct Round {
 }
 
 impl Round {
-    pub(crate) fn add(&mut self, log: LogId, run: Run) {
+    pub(crate) fn add(&mut self, log: LogId, run: Run, watermark: Offset) {
         let Run { segment, position, end, chunks } = run;
         let len = chunks.iter().map(Bytes::len).sum();
-        self.entries.push(Entry { log, end, segment, position, len });
+        self.entries.push(Entry { log, end, watermark, segment, position, len });
         self.payload.extend(chunks);
     }
 
-    pub(crate) fn mark(&mut self, log: LogId, end: Offset) {
-        self.entries.push(Entry { log, end, segment: end, position: 0, len: 0 });
+    pub(crate) fn mark(&mut self, log: LogId, Mark { end, watermark }: Mark) {
+        self.entries.push(Entry { log, end, watermark, segment: end, position: 0, len: 0 });
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -204,7 +211,7 @@ mod tests {
             let partition = PartitionId { topic: TopicId::from_random(1), index };
             let chunks = vec![Bytes::from(payload.clone())];
             let run = Run { segment: Offset(0), position: 9, end: Offset(1), chunks };
-            round.add(LogId { partition, incarnation: 1 }, run);
+            round.add(LogId { partition, incarnation: 1 }, run, Offset(0));
         }
         let entries = round.entries.clone();
         let chunks = round.encode(GENERATION);

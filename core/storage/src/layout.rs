@@ -63,6 +63,10 @@ pub(crate) fn start_checkpoint(directory: &Path) -> PathBuf {
     directory.join(JOURNAL).join("start.checkpoint")
 }
 
+pub(crate) fn clean_stop(directory: &Path) -> PathBuf {
+    directory.join(JOURNAL).join("clean.stop")
+}
+
 pub(crate) fn shard_checkpoint(directory: &Path, shard: ShardId) -> PathBuf {
     directory.join(JOURNAL).join(format!("{}.checkpoint", shard.0))
 }

@@ -10,14 +10,19 @@
 //! the journal for reuse. After a crash, [`recover`] starts from the checkpoints, replays the
 //! journals, and checks only what follows.
 //!
+//! A log's *watermark* follows what is committed, as far as its owner allows. What lies above it may
+//! yet be given up by a [`Cut`].
+//!
 //! This crate knows nothing of leaders, replicas or requests.
 
 #![forbid(unsafe_code)]
 
 mod cache;
 mod checkpoint;
+mod clean_stop;
 mod commit;
 mod contents;
+mod cut;
 mod directory;
 mod epochs;
 mod folder;
@@ -31,18 +36,21 @@ mod read;
 mod recovery;
 mod reserve;
 mod scan;
+mod scrub;
 mod search;
 mod segment;
 mod store;
 mod tail;
 mod write_behind;
 
+pub use clean_stop::note_clean_stop;
 pub use contents::Ledger;
+pub use cut::Cut;
 pub use epochs::Epochs;
 pub use folder::LogSpec;
 pub use identity::Claim;
 pub use log::{Log, LogError};
 pub use read::{Read, ReadLimits, Records};
-pub use recovery::{Catalog, Recovered, StartError, recover};
+pub use recovery::{Catalog, Findings, Recovered, StartError, recover};
 pub use search::Found;
 pub use store::{DirectoryUsage, Store};

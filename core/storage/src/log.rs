@@ -31,16 +31,22 @@ pub struct Log<L: Ledger> {
     pub(crate) write: WriteState,
     pub(crate) checkpoint: CheckpointState,
     pub(crate) readers: Readers,
+    pub(crate) is_cutting: Cell<bool>,
     config: RefCell<Arc<TopicConfig>>,
     start: Cell<Offset>,
+    watermark: Cell<Offset>,
+    ceiling: Cell<Offset>,
+    is_rotten: Cell<bool>,
     stage: Cell<Stage>,
     roll_jitter: Cell<u64>,
     /// Disk operations that name this log's folder. Deletion waits for them, because a new topic
     /// may take the folder's name.
     operations: Cell<usize>,
-    /// Notified when the committed offset or the start moves, or the log stops serving.
+    /// Notified when the watermark or the start moves, or the log stops serving.
     visible_change: Signal,
-    /// Notified when a write or a sync ends, too.
+    /// Notified of an append, too.
+    any_change: Signal,
+    /// Notified when a write or a sync ends, or the log stops serving.
     pub(crate) progress: Signal,
 }
 
@@ -62,6 +68,8 @@ pub enum LogError {
     Full,
     #[error("the partition's storage is offline; the broker's log says why")]
     Offline,
+    #[error("the partition is being brought into line with its leader")]
+    Cutting,
     #[error("the offset is outside the log")]
     OutOfRange,
     #[error("the stored batch is damaged")]
@@ -90,11 +98,16 @@ impl<L: Ledger> Log<L> {
             contents: RefCell::new(saved.contents),
             readers: Readers::default(),
             config: RefCell::new(spec.config.clone()),
+            is_cutting: Cell::new(false),
             start: Cell::new(spec.start),
+            watermark: Cell::new(saved.watermark.max(spec.start).min(end)),
+            ceiling: Cell::new(Offset(0)),
+            is_rotten: Cell::new(false),
             stage: Cell::new(stage),
             roll_jitter: Cell::new(directory.io.random()),
             operations: Cell::new(0),
             visible_change: Signal::default(),
+            any_change: Signal::default(),
             progress: Signal::default(),
         });
         directory.add(&log);
@@ -130,6 +143,22 @@ impl<L: Ledger> Log<L> {
         self.tail.borrow().committed()
     }
 
+    /// Rises to what is committed, but not above the ceiling. Only a cut lowers it.
+    pub fn watermark(&self) -> Offset {
+        self.watermark.get()
+    }
+
+    /// Says how far the watermark may rise from now on.
+    pub fn set_ceiling(&self, ceiling: Offset) {
+        self.ceiling.set(ceiling);
+        self.raise_watermark();
+    }
+
+    /// Whether it has lost records, or its directory has failed.
+    pub fn is_broken(&self) -> bool {
+        self.is_rotten.get() || self.check_readable() == Err(LogError::Offline)
+    }
+
     pub fn epochs(&self) -> Ref<'_, Epochs> {
         Ref::map(self.contents.borrow(), |contents| &contents.epochs)
     }
@@ -143,9 +172,26 @@ impl<L: Ledger> Log<L> {
         self.contents.borrow().segments_from(self.start()).map(|segment| segment.len).sum()
     }
 
-    /// Ends when the committed offset or the start moves, or the log stops serving.
+    /// Ends when the watermark or the start moves, or the log stops serving.
     pub fn changed(&self) -> Notified {
         self.visible_change.notified()
+    }
+
+    /// Ends at an append, too.
+    pub fn changed_or_grew(&self) -> Notified {
+        self.any_change.notified()
+    }
+
+    /// Ends when the committed offset may have moved, or the log's condition has changed.
+    pub fn progressed(&self) -> Notified {
+        self.progress.notified()
+    }
+
+    /// Wakes all who wait on the log, for an owner whose own state they also watch.
+    pub fn notify(&self) {
+        self.visible_change.notify();
+        self.any_change.notify();
+        self.progress.notify();
     }
 
     pub fn check_readable(&self) -> Result<(), LogError> {
@@ -159,6 +205,7 @@ impl<L: Ledger> Log<L> {
     pub fn check_writable(&self) -> Result<(), LogError> {
         self.check_readable()?;
         match (self.stage.get(), self.directory.condition()) {
+            _ if self.is_cutting.get() => Err(LogError::Cutting),
             (Stage::Open, Condition::Online) => Ok(()),
             _ => Err(LogError::Full),
         }
@@ -177,7 +224,7 @@ impl<L: Ledger> Log<L> {
             self.roll_jitter.set(self.io().random());
         }
         let (segment, position) = (contents.active().base, contents.active().len);
-        contents.append(header, config.index_interval_bytes, now);
+        contents.append(header, config.index_interval_bytes, now, self.watermark());
         drop(contents);
 
         let (base, end) = (header.base_offset, header.next_offset());
@@ -187,15 +234,8 @@ impl<L: Ledger> Log<L> {
         commit::handle_append(self, needs_sync);
         write_behind::handle_append(self, weight, needs_sync);
         checkpoint::handle_append(self, weight);
-    }
-
-    /// Waits until the records below this offset are committed. After an error they may yet be.
-    pub async fn wait_committed(&self, end: Offset) -> Result<(), LogError> {
-        let outcome = || match self.committed() >= end {
-            true => Some(Ok(())),
-            false => self.check_writable().err().map(Err),
-        };
-        self.visible_change.until(outcome).await
+        self.directory.waiting_since.update(|since| since.or(Some(self.io().now())));
+        self.any_change.notify();
     }
 
     /// Where retention would have the log start, if that is later than it does.
@@ -209,7 +249,7 @@ impl<L: Ledger> Log<L> {
     /// Gives up the records below this offset. The caller has stored that decision durably, and
     /// gives the same start to recovery.
     pub fn advance_start(self: &Rc<Self>, start: Offset) {
-        if start <= self.start() {
+        if start <= self.start() || self.is_cutting.get() {
             return;
         }
         self.start.set(start);
@@ -241,9 +281,35 @@ impl<L: Ledger> Log<L> {
         self.stage.get() == Stage::Open
     }
 
-    pub(crate) fn notify(&self) {
-        self.visible_change.notify();
-        self.progress.notify();
+    /// A read has met damage.
+    pub(crate) fn handle_rot(&self) {
+        if !self.is_rotten.replace(true) {
+            self.directory.broke.notify();
+            self.notify();
+        }
+    }
+
+    /// Takes the result of a cut. All of the log is written, and nothing is in flight.
+    pub(crate) fn replace_contents(&self, contents: Contents<L>) {
+        let (first_base, end) = (contents.segments[0].base, contents.end());
+        self.contents.replace(contents);
+        self.tail.replace(Tail::new(end));
+        self.commit.handle_cut(end, first_base);
+        self.write.handle_cut(end);
+        self.readers.forget_bookmarks();
+        self.start.update(|start| start.clamp(first_base, end));
+        self.watermark.update(|watermark| watermark.clamp(self.start(), end));
+        self.ceiling.set(Offset(0));
+    }
+
+    fn raise_watermark(&self) {
+        let reached = self.committed().min(self.ceiling.get());
+        if reached > self.watermark.get() {
+            self.watermark.set(reached);
+            checkpoint::handle_change(self);
+            self.visible_change.notify();
+            self.any_change.notify();
+        }
     }
 
     /// Moves one of the tail's positions, and tells whoever waits on what follows from it.
@@ -251,11 +317,13 @@ impl<L: Ledger> Log<L> {
         let mut tail = self.tail.borrow_mut();
         let (committed, settled) = (tail.committed(), tail.settled());
         change(&mut tail);
-        if tail.committed() > committed {
-            self.visible_change.notify();
-        }
-        let newly_settled = tail.settled() > settled;
+        let (newly_committed, newly_settled) =
+            (tail.committed() > committed, tail.settled() > settled);
         drop(tail);
+        if newly_committed {
+            self.directory.waiting_since.set(None);
+            self.raise_watermark();
+        }
         if newly_settled {
             cache::handle_settled(self, settled);
         }

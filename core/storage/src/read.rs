@@ -6,6 +6,7 @@ use std::ops::{ControlFlow, Range};
 use std::rc::Rc;
 use std::time::Duration;
 
+use bytes::BytesMut;
 use ottla_machine::sync::{Promised, promise};
 use ottla_machine::{Chunk, DiskErrorKind, Instant, probe};
 use ottla_wire::{BATCH_HEADER_BYTES, BatchHeader, Offset};
@@ -36,6 +37,8 @@ pub struct ReadLimits {
 pub struct Records {
     pub chunks: Vec<Chunk>,
     pub len: usize,
+    /// From the first batch's base to the last one's end.
+    pub offsets: Range<Offset>,
     /// Whether there is more to read below the end that was given.
     pub has_more: bool,
 }
@@ -64,6 +67,10 @@ impl Readers {
         self.last_in_tail.get().is_some_and(|last| now - last < FOLLOW)
     }
 
+    pub(crate) fn forget_bookmarks(&self) {
+        self.bookmarks.take();
+    }
+
     fn bookmark(&self, offset: Offset, segment: Offset) -> Option<Cursor> {
         let bookmarks = self.bookmarks.borrow();
         let found = bookmarks.iter().find(|bookmark| (bookmark.0, bookmark.1) == (offset, segment));
@@ -86,8 +93,16 @@ impl ReadLimits {
 }
 
 impl<L: Ledger> Log<L> {
+    /// Whether a read from here would be [`Read::Ready`].
+    pub fn is_in_memory(&self, offset: Offset) -> bool {
+        offset >= self.tail.borrow().base()
+    }
+
     pub fn read(self: &Rc<Self>, offset: Offset, limits: ReadLimits) -> Result<Read, LogError> {
         self.check_readable()?;
+        if self.is_cutting.get() {
+            return Err(LogError::Cutting);
+        }
         if offset < self.start() || offset > self.end() {
             return Err(LogError::OutOfRange);
         }
@@ -108,16 +123,23 @@ impl<L: Ledger> Log<L> {
     }
 }
 
-/// Runs a read in a flow of its own, so that the log's deletion waits for it even if its caller
+/// Runs a read in a flow of its own, so that a deletion or a cut waits for it even if its caller
 /// is gone.
 pub(crate) fn detach<L: Ledger, T: 'static, F: Future<Output = Result<T, LogError>> + 'static>(
     log: &Rc<Log<L>>,
     read: impl FnOnce(Rc<Log<L>>) -> F,
 ) -> Promised<Result<T, LogError>> {
     let (promise, result) = promise();
-    let (in_use, read) = (log.hold(), read(log.clone()));
+    let in_use = match log.is_cutting.get() {
+        true => Err(LogError::Cutting),
+        false => log.hold().ok_or(LogError::Deleted),
+    };
+    let read = read(log.clone());
     log.io().spawn(async move {
-        promise.keep(if in_use.is_some() { read.await } else { Err(LogError::Deleted) });
+        promise.keep(match in_use {
+            Ok(_in_use) => read.await,
+            Err(error) => Err(error),
+        });
     });
     result
 }
@@ -130,6 +152,8 @@ fn read_tail<L: Ledger>(log: &Log<L>, offset: Offset, limits: ReadLimits) -> Rec
             records.has_more = batch.base < limits.end;
             break;
         }
+        let base = if records.len == 0 { batch.base } else { records.offsets.start };
+        records.offsets = base..batch.end;
         records.len += batch.bytes.len();
         records.chunks.push(Chunk::Bytes(batch.bytes.clone()));
     }
@@ -140,15 +164,20 @@ async fn read_segment<L: Ledger>(
     log: Rc<Log<L>>,
     stored: StoredSegment,
     offset: Offset,
-    limits: ReadLimits,
+    mut limits: ReadLimits,
 ) -> Result<Records, LogError> {
     probe!("catch-up read");
+    // A range above the watermark may be cut and written again before a socket has taken it.
+    let copy = (offset >= log.watermark()).then(BytesMut::new);
+    if copy.is_none() {
+        limits.end = limits.end.min(log.watermark());
+    }
     let epochs = log.epochs().clone();
     let slack = log.config().index_interval_bytes + BATCH_HEADER_BYTES as u64;
     let window_bytes = (limits.max_bytes as u64 + slack).min(WINDOW_BYTES);
-    let reader = Reader { offset, limits, epochs, range: 0..0 };
+    let reader = Reader { offset, limits, epochs, range: 0..0, base: offset, copy };
     let scanned = stored.scan(&log, offset, window_bytes, reader).await?;
-    let Scanned { visitor: Reader { range, .. }, cursor, is_damaged, file } = scanned;
+    let Scanned { visitor: Reader { range, base, copy, .. }, cursor, is_damaged, file } = scanned;
     // What is whole before the damage is served, and the read that follows gets the error.
     let (Some(file), Expect::BaseOffset(next), false) = (file, cursor.next_batch, range.is_empty())
     else {
@@ -156,8 +185,9 @@ async fn read_segment<L: Ledger>(
         return if is_damaged { Err(LogError::Damaged) } else { Ok(nothing) };
     };
     log.readers.move_bookmark(offset, (next, stored.base, range.end));
-    let chunk = Chunk::File { file, range };
-    Ok(Records { len: chunk.len(), chunks: vec![chunk], has_more: next < limits.end })
+    let chunk = copy.map_or(Chunk::File { file, range }, |copy| Chunk::Bytes(copy.freeze()));
+    let has_more = next < limits.end;
+    Ok(Records { len: chunk.len(), chunks: vec![chunk], offsets: base..next, has_more })
 }
 
 struct Reader {
@@ -165,6 +195,8 @@ struct Reader {
     limits: ReadLimits,
     epochs: Epochs,
     range: Range<u64>,
+    base: Offset,
+    copy: Option<BytesMut>,
 }
 
 impl Visitor for Reader {
@@ -181,9 +213,12 @@ impl Visitor for Reader {
         }
     }
 
-    fn read(&mut self, position: u64, _: &BatchHeader, batch: &[u8]) -> ControlFlow<()> {
-        let start = if self.range.is_empty() { position } else { self.range.start };
-        self.range = start..position + batch.len() as u64;
+    fn read(&mut self, position: u64, header: &BatchHeader, batch: &[u8]) -> ControlFlow<()> {
+        if self.range.is_empty() {
+            (self.range.start, self.base) = (position, header.base_offset);
+        }
+        self.range.end = position + batch.len() as u64;
+        self.copy.iter_mut().for_each(|copy| copy.extend_from_slice(batch));
         ControlFlow::Continue(())
     }
 }
@@ -235,6 +270,7 @@ impl StoredSegment {
                 if is_news(from.position) {
                     tracing::error!("{error}");
                 }
+                log.handle_rot();
                 let is_gone = error.kind == DiskErrorKind::NotFound;
                 Err(if is_gone { LogError::Damaged } else { LogError::Offline })
             }
@@ -245,9 +281,10 @@ impl StoredSegment {
                     position == self.len && scanned.cursor != Cursor::new(position, self.end);
                 if scanned.is_damaged && is_news(scanned.cursor.position) {
                     probe!("read meets damage");
+                    log.handle_rot();
                     tracing::error!(
-                        "{path:?} is damaged at byte {}, and that batch is not served; restore \
-                         the file, or have consumers seek past it",
+                        "{path:?} is damaged at byte {}, and that batch is not served; unless \
+                         another replica has it, restore the file, or have consumers seek past it",
                         scanned.cursor.position
                     );
                 }

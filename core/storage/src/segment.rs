@@ -4,7 +4,9 @@ use ottla_config::TopicConfig;
 use ottla_wire::{BatchHeader, Offset, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::index::{Entry, OffsetIndex, TimeIndex};
+use crate::index::{DamagedIndex, Entry, OffsetIndex, TimeIndex};
+use crate::layout::SegmentFile;
+use crate::scan::{Cursor, Expect};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Segment {
@@ -67,6 +69,38 @@ impl Segment {
     /// Ends the time index with the segment's greatest timestamp, as Kafka's tools expect.
     pub(crate) fn seal(&mut self) {
         self.index_greatest();
+    }
+
+    /// Goes back to just before the last indexed batch below this offset, given the index files, and
+    /// says where to read on from. Without good indexes, that is the segment's start.
+    pub(crate) fn rewind(&mut self, end: Offset, offsets: &[u8], times: &[u8]) -> Cursor {
+        let base = self.base;
+        let mut rewind = || {
+            let is_below = |entry: Entry| base + (entry.key as i64) < end;
+            let last = self.offsets.keep_while(offsets, is_below)?.ok_or(DamagedIndex)?;
+            let time = self.times.keep_while(times, |entry| u64::from(entry.value) <= last.key)?;
+            Ok::<_, DamagedIndex>((last, time))
+        };
+        let (Ok((last, time)), false) = (rewind(), self.has_damaged_index) else {
+            *self = Segment::new(base);
+            return Cursor::new(0, base);
+        };
+        (self.len, self.unindexed_bytes) = (last.value.into(), 0);
+        self.greatest = time.map(|Entry { key, value }| Greatest {
+            timestamp: Timestamp(key as i64),
+            batch_last_offset: base + value.into(),
+            is_indexed: true,
+        });
+        Cursor { position: self.len, next_batch: Expect::LastOffset(base + last.key as i64) }
+    }
+
+    /// How long one of its files should be.
+    pub(crate) fn file_len(&self, file: SegmentFile) -> u64 {
+        match file {
+            SegmentFile::Log => self.len,
+            SegmentFile::OffsetIndex => self.offsets.stored_len(),
+            SegmentFile::TimeIndex => self.times.stored_len(),
+        }
     }
 
     /// Whether this batch belongs in a new segment.

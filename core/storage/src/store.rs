@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_util::future::{join_all, select};
 use ottla_config::NodeConfig;
-use ottla_machine::sync::promise;
+use ottla_machine::sync::{Notified, Signal, promise};
 use ottla_machine::{Io, Space};
 use ottla_wire::PartitionId;
 
@@ -21,6 +22,7 @@ use crate::{Ledger, Log, LogSpec, Recovered, limits};
 /// Places logs in directories. Whoever is given a log keeps it alive until they remove it.
 pub struct Store<L: Ledger> {
     directories: Vec<Rc<Directory<L>>>,
+    broke: Rc<Signal>,
 }
 
 /// What one shard keeps in one data directory.
@@ -39,9 +41,10 @@ impl<L: Ledger> Store<L> {
         recovered: Recovered<L>,
     ) -> (Store<L>, Vec<Rc<Log<L>>>) {
         let cache = Rc::new(Cache::new(limits::cache_bytes(config)));
-        let directories: Vec<_> = (recovered.directories.into_iter())
-            .map(|found| Directory::open(io, found.path, found.limits, found.boot, cache.clone()))
-            .collect();
+        let broke = Rc::<Signal>::default();
+        let open =
+            |found| Directory::open(io, found, cache.clone(), broke.clone(), config.scrub_interval);
+        let directories: Vec<_> = recovered.directories.into_iter().map(open).collect();
         let logs = recovered.logs.into_iter().map(|found| {
             let log =
                 Log::new(&directories[found.directory], &found.spec, found.saved, found.stage);
@@ -51,7 +54,7 @@ impl<L: Ledger> Store<L> {
             log
         });
         let logs = logs.collect();
-        (Store { directories }, logs)
+        (Store { directories, broke }, logs)
     }
 
     /// Makes an empty log for each spec, in the healthiest directory that has the fewest.
@@ -63,7 +66,7 @@ impl<L: Ledger> Store<L> {
             Log::new(
                 self.emptiest(),
                 spec,
-                Saved::new(id, Contents::new(spec.start)),
+                Saved::new(id, Contents::new(spec.start), spec.start),
                 Stage::Creating,
             )
         };
@@ -102,9 +105,34 @@ impl<L: Ledger> Store<L> {
         join_all(usage).await
     }
 
-    /// Leaves the next start nothing to recover, as far as the disks allow.
-    pub async fn stop(&self) {
-        join_all(self.directories.iter().map(|directory| checkpoint::take_last(directory))).await;
+    /// Ends when some log has become [broken](Log::is_broken).
+    pub fn broke(&self) -> Notified {
+        self.broke.notified()
+    }
+
+    /// Whether a new log would find a directory that takes writes.
+    pub fn has_room(&self) -> bool {
+        self.emptiest().condition() == Condition::Online
+    }
+
+    /// Whether some directory is full, or has committed nothing of what waits for this long.
+    pub fn is_ailing(&self, patience: Duration) -> bool {
+        self.directories.iter().any(|directory| match directory.condition() {
+            Condition::Online => (directory.waiting_since.get())
+                .is_some_and(|since| directory.io.now() - since >= patience),
+            Condition::Full => true,
+            Condition::Offline => false,
+        })
+    }
+
+    /// Leaves the next start nothing to recover, as far as the disks allow. Says whether every log
+    /// is whole and synced.
+    pub async fn stop(&self) -> bool {
+        let stop = async |directory: &Rc<Directory<L>>| {
+            checkpoint::take_last(directory).await
+                && !directory.logs().iter().any(|log| log.is_broken())
+        };
+        join_all(self.directories.iter().map(stop)).await.into_iter().all(|is_clean| is_clean)
     }
 
     /// Shards break ties in different orders, so that even a few logs spread over the disks.

@@ -72,6 +72,10 @@ impl<L: Ledger> WriteBehind<L> {
 }
 
 impl WriteState {
+    pub(crate) fn handle_cut(&self, end: Offset) {
+        self.wanted.set(end);
+    }
+
     pub(crate) fn new(end: Offset) -> WriteState {
         WriteState {
             wanted: Cell::new(end),

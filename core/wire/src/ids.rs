@@ -108,6 +108,11 @@ unique_id! {
     DirectoryId
 }
 
+unique_id! {
+    /// Tells one run of a node's process from every other. It serves as Kafka's broker epoch.
+    RunId
+}
+
 /// One partition of one topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PartitionId {

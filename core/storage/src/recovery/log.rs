@@ -16,7 +16,7 @@ use crate::layout::SegmentFile;
 use crate::log::Stage;
 use crate::scan::{Cursor, Interest, Scan, Visitor, WINDOW_BYTES};
 use crate::segment::Segment;
-use crate::{Ledger, LogSpec};
+use crate::{Epochs, Ledger, LogSpec};
 
 /// Gives the log, and the files that must be synced before it is checkpointed.
 pub(super) async fn restore<L: Ledger>(
@@ -24,9 +24,9 @@ pub(super) async fn restore<L: Ledger>(
     folder: Folder<L>,
 ) -> Result<(RecoveredLog<L>, Vec<FilePath>), StartError> {
     let path = folder.path(recovery);
-    let Folder { spec, id, directory, origin, contents, mut durable } = folder;
-    let mut files =
-        Files { recovery, spec: &spec, path, lens: BTreeMap::new(), to_sync: Vec::new() };
+    let Folder { spec, id, directory, origin, contents, mut durable, watermark } = folder;
+    let (lens, to_sync) = Default::default();
+    let mut files = Files { recovery, spec: &spec, path, watermark, lens, to_sync };
     if origin != Origin::Missing {
         files.list().await?;
     }
@@ -49,15 +49,16 @@ pub(super) async fn restore<L: Ledger>(
         }
         Err(damage) => {
             probe!("log is damaged at start-up");
+            let first = if spec.has_peers { "unless a peer refills it, " } else { "" };
             tracing::error!(
-                "{:?} is offline: {damage}; restore it and restart, or start once with \
+                "{:?} is offline: {damage}; {first}restore it and restart, or start once with \
                  --accept-loss to go on with what is whole",
                 files.path
             );
             // What the journal held has been replayed, and is not to be lost as well.
             let from = checkpointed.active().base;
             let to_sync = files.paths_from(from);
-            let saved = Saved { id, contents: checkpointed, durable };
+            let saved = Saved { id, contents: checkpointed, durable, watermark };
             return Ok((RecoveredLog { spec, directory, saved, stage: Stage::Damaged }, to_sync));
         }
     };
@@ -66,7 +67,7 @@ pub(super) async fn restore<L: Ledger>(
         let written = with_room(recovery.io, write).await?;
         files.to_sync.extend(written);
     }
-    let saved = Saved::new(id, files.tidy(contents).await?);
+    let saved = Saved::new(id, files.tidy(contents).await?, watermark);
     let to_sync = files.to_sync;
     Ok((RecoveredLog { spec, directory, saved, stage: Stage::Open }, to_sync))
 }
@@ -76,6 +77,7 @@ struct Files<'a> {
     recovery: &'a Recovery<'a>,
     spec: &'a LogSpec,
     path: PathBuf,
+    watermark: Offset,
     lens: BTreeMap<(Offset, SegmentFile), u64>,
     to_sync: Vec<FilePath>,
 }
@@ -136,17 +138,21 @@ impl Files<'_> {
 
     /// Reads every segment afresh and keeps what is whole at the start of each. The offsets of
     /// what is lost stay unused.
+    ///
+    /// A log with peers keeps only what comes before its first gap. With a gap, it would pass for
+    /// the equal of a peer that ends where it does.
     async fn salvage<L: Ledger>(&mut self, durable: Offset) -> Result<Contents<L>, DiskError> {
         probe!("log salvaged");
         let bases: Vec<_> = self.bases().collect();
         let mut contents = Contents::new(Offset(0));
         for base in bases {
-            if base >= contents.end() {
+            let leaves_gap = base > contents.end().max(self.spec.start);
+            if base >= contents.end() && !(leaves_gap && self.spec.has_peers) {
                 contents.roll(base);
                 contents = self.keep_whole_batches(contents, durable).await?;
             }
         }
-        if contents.end() < durable {
+        if contents.end() < durable && !self.spec.has_peers {
             contents.roll(durable);
         }
         Ok(contents)
@@ -193,6 +199,7 @@ impl Files<'_> {
             newest_epoch: self.spec.leader_epoch,
             now: io.wall_clock(),
             durable,
+            watermark: self.watermark,
             unproven_from: None,
         };
         Ok(scan.run(io.disk(), appender).await?.visitor)
@@ -217,6 +224,11 @@ impl Files<'_> {
         mut contents: Contents<L>,
     ) -> Result<Contents<L>, DiskError> {
         let (io, disk) = (self.recovery.io, self.recovery.io.disk());
+        if self.spec.start > contents.end() {
+            // The epochs of the records that it skips are unknown, and no follower may pass for
+            // having them.
+            contents.epochs = Epochs::default();
+        }
         if self.spec.start >= contents.end() {
             contents.roll(self.spec.start);
         }
@@ -230,11 +242,7 @@ impl Files<'_> {
             }
         }
         for (&(base, file), &len) in &self.lens {
-            let wanted = contents.segment_mut(base).map(|segment| match file {
-                SegmentFile::Log => segment.len,
-                SegmentFile::OffsetIndex => segment.offsets.stored_len(),
-                SegmentFile::TimeIndex => segment.times.stored_len(),
-            });
+            let wanted = contents.segment_mut(base).map(|segment| segment.file_len(file));
             let path = FilePath::from(file.path(&self.path, base));
             match wanted {
                 Some(wanted) if len > wanted => {
@@ -289,6 +297,7 @@ struct Appender<L: Ledger> {
     newest_epoch: LeaderEpoch,
     now: Timestamp,
     durable: Offset,
+    watermark: Offset,
     /// The position of the first batch that is not known to be durable.
     unproven_from: Option<u64>,
 }
@@ -306,7 +315,7 @@ impl<L: Ledger> Visitor for Appender<L> {
         if header.next_offset() > self.durable {
             self.unproven_from.get_or_insert(position);
         }
-        self.contents.append(header, self.index_interval, self.now);
+        self.contents.append(header, self.index_interval, self.now, self.watermark);
         ControlFlow::Continue(())
     }
 }

@@ -15,7 +15,7 @@ use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use ottla_config::NodeConfig;
 use ottla_machine::{DiskError, DiskErrorKind, FilePath, Io, ShardId, probe};
-use ottla_wire::{ClusterId, PartitionId};
+use ottla_wire::{ClusterId, PartitionId, RunId};
 
 pub use self::error::StartError;
 use self::survey::{Folder, Survey};
@@ -24,7 +24,7 @@ use crate::directory::FULL_RETRY;
 use crate::journal::BootId;
 use crate::limits::Limits;
 use crate::log::Stage;
-use crate::{Claim, Ledger, LogSpec, layout};
+use crate::{Claim, Ledger, LogSpec, clean_stop, layout};
 
 /// How many logs are worked on at a time.
 const CONCURRENT_LOGS: usize = 16;
@@ -35,6 +35,14 @@ pub struct Catalog {
     pub metadata_version: u64,
     /// Each log, with the data shard that is to own it.
     pub logs: BTreeMap<PartitionId, (LogSpec, ShardId)>,
+}
+
+/// What recovery found.
+pub struct Findings<L: Ledger> {
+    /// In the order of the data shards.
+    pub shards: Vec<Recovered<L>>,
+    /// The run that left the logs just as they are, if it stopped cleanly and all are whole.
+    pub cleanly_stopped: Option<RunId>,
 }
 
 /// One shard's part of what recovery found, for [`crate::Store::open`].
@@ -66,15 +74,14 @@ struct Recovery<'a> {
     accept_loss: bool,
 }
 
-/// Gives each data shard's logs, in the order of the shards. A log in the catalog that has never
-/// existed is left for its shard to create.
+/// A log in the catalog that has never existed is left for its shard to create.
 pub async fn recover<L: Ledger>(
     io: &Io,
     config: &NodeConfig,
     claim: Claim,
     catalog: &Catalog,
     accept_loss: bool,
-) -> Result<Vec<Recovered<L>>, StartError> {
+) -> Result<Findings<L>, StartError> {
     claim.check_cluster(catalog.cluster)?;
     let recovery = &Recovery { io, config, catalog, accept_loss };
     let surveys =
@@ -104,13 +111,15 @@ pub async fn recover<L: Ledger>(
     let directories = try_join_all(begun).await?;
     claim.stamp(io, catalog.cluster).await?;
 
+    let is_whole = !accept_loss && logs.iter().all(|log| log.stage == Stage::Open);
+    let cleanly_stopped = clean_stop::read(io, config).await.filter(|_| is_whole);
     let new_shard = || Recovered { directories: directories.clone(), logs: Vec::new() };
     let mut shards: Vec<_> = std::iter::repeat_with(new_shard).take(config.shards).collect();
     for log in logs {
         let ShardId(shard) = catalog.logs[&log.spec.partition].1;
         shards[shard - 1].logs.push(log);
     }
-    Ok(shards)
+    Ok(Findings { shards, cleanly_stopped })
 }
 
 /// Writes the checkpoint whose new boot id retires the old journals and checkpoints.

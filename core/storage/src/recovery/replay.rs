@@ -107,7 +107,7 @@ async fn apply<L: Ledger>(
         chunks: Vec<Bytes>,
     }
     let mut writes = BTreeMap::<(PartitionId, Offset), Vec<Stretch>>::new();
-    for (Entry { log, end, segment, position, len }, bytes) in entries {
+    for (Entry { log, end, watermark, segment, position, len }, bytes) in entries {
         let Some((spec, _)) = recovery.catalog.logs.get(&log.partition) else { continue };
         let missing = || Folder::missing(spec, directory, Some(log));
         let folder = folders.entry(log.partition).or_insert_with(missing);
@@ -115,6 +115,7 @@ async fn apply<L: Ledger>(
             continue;
         }
         folder.durable = folder.durable.max(end);
+        folder.watermark = folder.watermark.max(watermark);
         // What the checkpoint covers is synced, and its segment may have been deleted since.
         let is_covered = folder.contents.as_ref().is_some_and(|contents| end <= contents.end());
         if len == 0 || is_covered || folder.origin == Origin::Missing {

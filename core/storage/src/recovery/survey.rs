@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use ottla_machine::format::FormatError;
-use ottla_machine::{Disk, DiskErrorKind, ShardId, probe};
+use ottla_machine::{Disk, DiskError, DiskErrorKind, ShardId, probe};
 use ottla_wire::{Offset, PartitionId};
 use serde::de::DeserializeOwned;
 
@@ -37,6 +37,7 @@ pub(super) struct Folder<L: Ledger> {
     pub(super) contents: Option<Contents<L>>,
     /// Below this, damage is not a torn tail.
     pub(super) durable: Offset,
+    pub(super) watermark: Offset,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -114,7 +115,8 @@ impl<L: Ledger> Folder<L> {
     pub(super) fn missing(spec: &LogSpec, directory: usize, id: Option<LogId>) -> Folder<L> {
         let id = id.unwrap_or(LogId { partition: spec.partition, incarnation: 0 });
         let (spec, origin) = (spec.clone(), Origin::Missing);
-        Folder { spec, id, directory, origin, contents: None, durable: Offset(0) }
+        let (durable, watermark) = Default::default();
+        Folder { spec, id, directory, origin, contents: None, durable, watermark }
     }
 
     pub(super) fn path(&self, recovery: &Recovery<'_>) -> PathBuf {
@@ -123,6 +125,7 @@ impl<L: Ledger> Folder<L> {
 
     fn adopt(&mut self, saved: Saved<L>) {
         (self.contents, self.durable) = (Some(saved.contents), saved.durable);
+        self.watermark = saved.watermark;
     }
 }
 
@@ -146,13 +149,14 @@ pub(super) async fn find_folders<L: Ledger>(
         let found = stream::iter(names).map(|name| identify(recovery, survey, directory, name));
         let found: Vec<_> = found.buffered(CONCURRENT_LOGS).try_collect().await?;
         for mut folder in found.into_iter().flatten() {
-            let (partition, second) = (folder.id.partition, folder.path(recovery));
+            let partition = folder.id.partition;
             if let Some(saved) = survey.saved.remove(&partition).filter(|old| old.id == folder.id) {
                 folder.adopt(saved);
             }
-            if let Some(first) = folders.insert(partition, folder) {
-                return Err(StartError::Duplicate { first: first.path(recovery), second });
+            if let Some(other) = folders.remove(&partition) {
+                folder = keep_newer(recovery, other, folder).await?;
             }
+            folders.insert(partition, folder);
         }
     }
     // What is left in the checkpoints has no folder there: it is deleted, moved or lost.
@@ -167,6 +171,29 @@ pub(super) async fn find_folders<L: Ledger>(
         }
     }
     Ok(folders)
+}
+
+/// A replica whose directory failed was made anew in another, and now the first is back.
+async fn keep_newer<L: Ledger>(
+    recovery: &Recovery<'_>,
+    first: Folder<L>,
+    second: Folder<L>,
+) -> Result<Folder<L>, StartError> {
+    if first.id == second.id {
+        let (first, second) = (first.path(recovery), second.path(recovery));
+        return Err(StartError::Duplicate { first, second });
+    }
+    probe!("superseded log found at start-up");
+    let (older, newer) = if first.id < second.id { (first, second) } else { (second, first) };
+    delete(recovery, &older.path(recovery), older.id).await?;
+    Ok(newer)
+}
+
+async fn delete(Recovery { io, .. }: &Recovery<'_>, path: &Path, id: LogId) -> Result<(), DiskError> {
+    let deleted = layout::deleted_folder(path, id);
+    with_room(io, async || io.disk().rename(path, deleted.as_path()).await).await?;
+    io.disk().sync(path.parent()).await?;
+    io.disk().remove(deleted).await
 }
 
 /// Says which of the catalog's logs a folder holds, and disposes of it if none.
@@ -192,7 +219,7 @@ async fn identify<L: Ledger>(
     match id {
         Some(id) if is_named(&id) => {
             let is_saved = survey.saved.get(&id.partition).is_some_and(|saved| saved.id == id);
-            let is_new = survey.metadata_version.is_some_and(|version| id.incarnation > version);
+            let is_new = survey.metadata_version.is_some_and(|version| id.incarnation >= version);
             let origin = match (is_saved, is_new) {
                 (true, _) if is_whole => Origin::Checkpointed,
                 (true, _) | (_, true) => Origin::Unsettled,
@@ -204,11 +231,7 @@ async fn identify<L: Ledger>(
         // Metadata that is older than the folder does not say that it was deleted.
         Some(id) if spec_of(id).is_none() && id.incarnation <= catalog.metadata_version => {
             probe!("deleted log found at start-up");
-            let deleted = layout::deleted_folder(&path, id);
-            with_room(io, async || io.disk().rename(path.as_path(), deleted.as_path()).await)
-                .await?;
-            io.disk().sync([survey.path.as_path()]).await?;
-            io.disk().remove(deleted).await?;
+            delete(recovery, &path, id).await?;
         }
         _ => set_aside(recovery, path, id.is_some()).await?,
     }
