@@ -5,11 +5,11 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use ottla_config::Overrides;
-use ottla_wire::{BrokerId, ClusterId, LeaderEpoch, Offset, PartitionId, TopicId};
+use ottla_wire::{BrokerId, ClusterId, DirectoryId, PartitionId, RunId, TopicId};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::record::{Record, SettingsOwner};
-use crate::topic_name;
+use crate::{Partition, topic_name};
 
 /// The cluster's metadata after some prefix of the metadata log.
 ///
@@ -31,8 +31,27 @@ pub struct Image {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Broker {
     pub id: BrokerId,
+    pub run: RunId,
+    /// Of its metadata log. Another id means a wiped node.
+    pub disk: DirectoryId,
+    pub standing: Standing,
     pub rack: Option<String>,
     pub endpoints: Vec<Endpoint>,
+    /// Where followers connect, as `host:port`.
+    pub peer_address: String,
+    /// How many data shards it has, from which follows the one that owns each partition.
+    pub shards: usize,
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Standing {
+    Active,
+    /// It is about to stop, or its disk is full or stalled. It leads, and stays in an ISR, only
+    /// where no other can take its place.
+    Draining,
+    /// The controller does not hear from it.
+    Fenced,
 }
 
 /// Where the clients of one listener find a broker.
@@ -50,17 +69,6 @@ pub struct Topic {
     /// By index, and never empty.
     pub partitions: Vec<Partition>,
     pub settings: Overrides,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Partition {
-    /// The preferred leader comes first.
-    pub replicas: Vec<BrokerId>,
-    pub isr: Vec<BrokerId>,
-    pub leader: Option<BrokerId>,
-    pub leader_epoch: LeaderEpoch,
-    /// How far DeleteRecords and retention have moved the log's start.
-    pub log_start: Offset,
 }
 
 impl Image {
@@ -105,6 +113,10 @@ impl Image {
         self.topic_by_id(id.topic)?.partitions.get(usize::try_from(id.index).ok()?)
     }
 
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        self.topics().flat_map(|topic| topic.numbered_partitions())
+    }
+
     /// The topics that were created, changed or deleted since the older image.
     pub fn changed_topics(&self, older: &Image) -> Vec<TopicId> {
         let id = |difference| match difference {
@@ -145,22 +157,30 @@ impl Image {
             Record::ClusterFounded(id) => {
                 assert_eq!(self.cluster_id.replace(*id), None, "a cluster is founded once");
             }
-            Record::BrokerRegistered(broker) => {
-                self.brokers.insert(broker.id, Arc::new(broker.clone()));
-                self.raise_leader_epochs(broker.id);
+            Record::BrokerUnregistered(id) => {
+                self.brokers.remove(id);
             }
             Record::BrokerChanged(broker) => {
                 self.brokers.insert(broker.id, Arc::new(broker.clone()));
             }
-            Record::TopicCreated { id, name, assignments, settings } => {
+            Record::TopicCreated { id, name, assignments, grows, settings } => {
                 assert!(self.topic_resembling(name).is_none(), "topic {name} is created once");
-                let partitions = assignments.iter().cloned().map(Partition::new).collect();
+                let new = |replicas: &Vec<_>| Partition::new(replicas.clone(), *grows);
+                let partitions = assignments.iter().map(new).collect();
                 let (name, settings) = (name.clone(), settings.clone());
                 self.topics.insert(Arc::new(Topic { id: *id, name, partitions, settings }));
             }
             Record::TopicDeleted(id) => self.topics.remove(*id),
             Record::PartitionsAdded { topic, assignments } => self.topics.update(*topic, |topic| {
-                topic.partitions.extend(assignments.iter().cloned().map(Partition::new));
+                let grows = topic.partitions[0].grows;
+                let new = |replicas: &Vec<_>| Partition::new(replicas.clone(), grows);
+                topic.partitions.extend(assignments.iter().map(new));
+            }),
+            Record::PartitionsChanged { topic, partitions } => self.topics.update(*topic, |topic| {
+                for (&index, new) in partitions {
+                    let old = std::mem::replace(&mut topic.partitions[index as usize], new.clone());
+                    assert_eq!(new.version, old.version + 1, "a change follows the last");
+                }
             }),
             Record::LogStartsAdvanced { topic, starts } => self.topics.update(*topic, |topic| {
                 for (&index, &start) in starts {
@@ -179,20 +199,6 @@ impl Image {
         }
     }
 
-    /// A leader that restarts may have lost records that it had not synced. Under a new epoch, what
-    /// it writes at their offsets cannot be taken for them.
-    fn raise_leader_epochs(&mut self, broker: BrokerId) {
-        let is_led = |partition: &Partition| partition.leader == Some(broker);
-        let led = self.topics().filter(|topic| topic.partitions.iter().any(is_led));
-        for id in led.map(|topic| topic.id).collect::<Vec<_>>() {
-            self.topics.update(id, |topic| {
-                for partition in topic.partitions.iter_mut().filter(|partition| is_led(partition)) {
-                    partition.leader_epoch.0 += 1;
-                }
-            });
-        }
-    }
-
     fn replace_settings(&mut self, owner: SettingsOwner, settings: Overrides) {
         match owner {
             SettingsOwner::Cluster => self.cluster_settings = Arc::new(settings),
@@ -207,22 +213,15 @@ impl Image {
     }
 }
 
-impl Broker {
-    pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
-        self.endpoints.iter().find(|endpoint| endpoint.listener == listener)
+impl Topic {
+    pub fn numbered_partitions(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        (0..).zip(&self.partitions).map(|(index, it)| (PartitionId { topic: self.id, index }, it))
     }
 }
 
-impl Partition {
-    /// An empty log is in sync on every replica.
-    fn new(replicas: Vec<BrokerId>) -> Partition {
-        Partition {
-            leader: replicas.first().copied(),
-            isr: replicas.clone(),
-            replicas,
-            leader_epoch: LeaderEpoch(0),
-            log_start: Offset(0),
-        }
+impl Broker {
+    pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
+        self.endpoints.iter().find(|endpoint| endpoint.listener == listener)
     }
 }
 

@@ -1,20 +1,21 @@
-//! What starting the controller takes, and how it can fail.
+//! What joining the quorum takes, and how it can fail.
 
 use std::path::PathBuf;
 
+use ottla_config::NodeConfig;
 use ottla_machine::DiskError;
 use ottla_machine::format::FormatError;
-use ottla_wire::BrokerId;
+use ottla_wire::{BrokerId, ClusterId};
 
 #[derive(Clone, Debug)]
 pub struct OpenOptions {
     /// For the metadata log alone. Its parent must exist durably, and be locked.
     pub directory: PathBuf,
-    pub node_id: BrokerId,
-    /// Whether a blank directory means a new cluster.
-    pub may_found: bool,
-    /// How much the log grows before a snapshot replaces it, unless the snapshot is larger still.
-    pub snapshot_bytes: u64,
+    pub node: NodeConfig,
+    /// Whether a blank directory means a new cluster of this node alone.
+    pub founds_alone: bool,
+    /// The cluster that the node's data directories belong to.
+    pub cluster: Option<ClusterId>,
 }
 
 /// One line for the operator.
@@ -28,13 +29,20 @@ pub enum OpenError {
     )]
     OtherNode { directory: PathBuf, owner: BrokerId, this: BrokerId },
     #[error(
+        "{directory:?} belongs to cluster {found}, and a data directory to cluster {data}; take \
+         the stranger out of log.dirs"
+    )]
+    OtherCluster { directory: PathBuf, found: ClusterId, data: ClusterId },
+    #[error(
         "the metadata log {file:?} is damaged at byte {position}, in a part that was synced; \
-         nothing was changed: restore the node's data from a copy"
+         nothing was changed: if the cluster has other voters, remove the directory `metadata` \
+         and start again, and otherwise restore the node's data from a copy"
     )]
     Damaged { file: PathBuf, position: u64 },
     #[error(
         "the metadata log is missing from {directory:?}, which once held one; \
-         nothing was changed: restore the node's data from a copy"
+         nothing was changed: if the cluster has other voters, remove the directory `metadata` \
+         and start again, and otherwise restore the node's data from a copy"
     )]
     Missing { directory: PathBuf },
     #[error("the metadata log {file:?} cannot be read: {cause}")]

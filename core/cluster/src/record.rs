@@ -7,7 +7,7 @@ use ottla_config::Overrides;
 use ottla_wire::{BrokerId, ClusterId, Offset, TopicId};
 use serde::{Deserialize, Serialize};
 
-use crate::Broker;
+use crate::{Broker, Partition};
 
 /// One change to the [`Image`](crate::Image).
 ///
@@ -15,18 +15,25 @@ use crate::Broker;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Record {
     ClusterFounded(ClusterId),
-    /// Also raises the leader epoch of every partition that the broker leads.
-    BrokerRegistered(Broker),
+    BrokerChanged(Broker),
+    BrokerUnregistered(BrokerId),
     TopicCreated {
         id: TopicId,
         name: Arc<str>,
         assignments: Vec<Assignment>,
+        /// Whether its partitions gain replicas as the cluster grows.
+        grows: bool,
         settings: Overrides,
     },
     TopicDeleted(TopicId),
     PartitionsAdded {
         topic: TopicId,
         assignments: Vec<Assignment>,
+    },
+    /// The keys are partition indexes.
+    PartitionsChanged {
+        topic: TopicId,
+        partitions: BTreeMap<i32, Partition>,
     },
     /// The keys are partition indexes.
     LogStartsAdvanced {
@@ -42,8 +49,6 @@ pub enum Record {
     ProducerIdsAllocated {
         end: i64,
     },
-    /// Unlike a registration, it leaves leader epochs as they are.
-    BrokerChanged(Broker),
 }
 
 /// The replicas of one partition, with the preferred leader first.

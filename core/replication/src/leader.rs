@@ -1,28 +1,42 @@
 //! A partition that this broker leads, for one leader epoch.
 
-use std::cell::RefCell;
+use std::cell::{Cell, Ref, RefCell};
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::rc::Rc;
-use std::time::Duration;
 
-use ottla_machine::probe;
-use ottla_storage::{Log, LogError};
+use ottla_machine::{Instant, Io, probe};
+use ottla_storage::LogError;
 use ottla_wire::{
-    AdmittedBatch, ApiError, BatchHeader, ErrorCode, LeaderEpoch, Offset, ProducerId,
-    ProducerStamp, Timestamp, TimestampType,
+    AdmittedBatch, ApiError, BatchHeader, BrokerId, ErrorCode, LeaderEpoch, Offset, Timestamp,
+    TimestampType,
 };
 
-use crate::Producers;
-use crate::producers::{Verdict, expect_sequence};
+use crate::Log;
+use crate::first_batches::FirstBatches;
+use crate::host::Host;
+use crate::isr::{Isr, Marks};
+use crate::producers::Verdict;
+
+/// What a batch above the high watermark costs in memory, counted on top of its length.
+const BATCH_OVERHEAD_BYTES: usize = 512;
 
 pub struct Leader {
-    log: Rc<Log<Producers>>,
+    host: Rc<Host>,
+    log: Rc<Log>,
     epoch: LeaderEpoch,
     /// The log's end when the epoch began. The log learns of the epoch with its first record.
     epoch_start: Offset,
-    /// The first batch of each unknown producer that was told to try again.
-    turned_away: RefCell<BTreeMap<ProducerId, ProducerStamp>>,
+    isr: RefCell<Isr>,
+    unreplicated: RefCell<Unreplicated>,
+    is_deposed: Cell<bool>,
+}
+
+/// Whose word a producer waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    Leader,
+    All,
 }
 
 /// Where a batch is in the log. It may be acknowledged once [`Leader::committed`] says so.
@@ -30,16 +44,25 @@ pub struct Leader {
 pub struct Appended {
     pub base_offset: Offset,
     pub log_append_time: Option<Timestamp>,
-    end: Offset,
+    pub end: Offset,
+}
+
+/// The end and weight of each batch above the high watermark that nobody waits for.
+#[derive(Default)]
+struct Unreplicated {
+    batches: VecDeque<(Offset, usize)>,
+    bytes: usize,
 }
 
 impl Leader {
-    pub fn new(log: Rc<Log<Producers>>, epoch: LeaderEpoch) -> Leader {
+    pub(crate) fn new(host: &Rc<Host>, log: &Rc<Log>, epoch: LeaderEpoch) -> Leader {
         assert!(log.epochs().latest() < Some(epoch), "a leader takes a new epoch");
-        Leader { epoch_start: log.end(), log, epoch, turned_away: RefCell::default() }
+        let (host, log, epoch_start) = (host.clone(), log.clone(), log.end());
+        let (isr, unreplicated, is_deposed) = Default::default();
+        Leader { host, log, epoch, epoch_start, isr, unreplicated, is_deposed }
     }
 
-    pub fn log(&self) -> &Rc<Log<Producers>> {
+    pub fn log(&self) -> &Rc<Log> {
         &self.log
     }
 
@@ -49,46 +72,48 @@ impl Leader {
 
     /// Consumers see nothing at or above this.
     pub fn high_watermark(&self) -> Offset {
-        self.log.committed()
+        self.log.watermark()
+    }
+
+    /// Until then, the last leader may have told clients of a greater high watermark.
+    pub fn has_caught_up_with_predecessor(&self) -> bool {
+        self.high_watermark() >= self.epoch_start
     }
 
     /// Checks that the partition serves, and that the client's idea of its epoch is the leader's.
     pub fn check(&self, known_epoch: Option<LeaderEpoch>) -> Result<(), ErrorCode> {
         self.log.check_readable().map_err(error_code)?;
-        match known_epoch.map_or(Ordering::Equal, |known| known.cmp(&self.epoch)) {
-            Ordering::Less => Err(ErrorCode::FencedLeaderEpoch),
-            Ordering::Equal => Ok(()),
-            Ordering::Greater => Err(ErrorCode::UnknownLeaderEpoch),
-        }
+        check_epoch(known_epoch, self.epoch)?;
+        if self.is_deposed() { Err(ErrorCode::NotLeaderOrFollower) } else { Ok(()) }
     }
 
-    /// Appends a batch, unless it is a retry of one that is there.
-    pub fn append(&self, batch: AdmittedBatch, now: Timestamp) -> Result<Appended, ApiError> {
-        let header = *batch.header();
-        self.log.check_readable().map_err(api_error)?;
-        let segment_bytes = self.log.config().segment_bytes;
-        if header.len as u64 > segment_bytes {
-            let message =
-                format!("the batch has {} bytes, and a segment {segment_bytes}", header.len);
-            return Err(ApiError::new(ErrorCode::RecordListTooLarge, message));
+    /// Waits until the records below this offset are as safe as was asked. A retry waits like its
+    /// original. After an error they may be committed yet.
+    ///
+    /// Being deposed is looked at first, since the log may by now hold other records there.
+    pub async fn committed(&self, end: Offset, acks: Acks, deadline: Instant) -> Result<(), ApiError> {
+        let wait = async {
+            loop {
+                self.check(None)?;
+                let (reached, changed) = match acks {
+                    Acks::Leader => (self.log.committed(), self.log.progressed()),
+                    Acks::All => (self.high_watermark(), self.log.changed()),
+                };
+                if reached >= end {
+                    return Ok(());
+                }
+                self.log.check_writable().map_err(api_error)?;
+                if acks == Acks::All && self.isr().is_too_small() {
+                    probe!("ISR shrinks under a write");
+                    return Err(ErrorCode::NotEnoughReplicasAfterAppend.into());
+                }
+                changed.await;
+            }
+        };
+        if !self.isr().has_followers() {
+            return wait.await;
         }
-        if let Some(original) = self.find_original(&header)? {
-            return Ok(original);
-        }
-        self.log.check_writable().map_err(api_error)?;
-        let (header, bytes) = batch.stamp(self.log.end(), self.epoch, now);
-        self.log.append(&header, bytes);
-        let is_brokers_time = header.timestamp_type == TimestampType::LogAppendTime;
-        Ok(Appended {
-            base_offset: header.base_offset,
-            log_append_time: is_brokers_time.then_some(header.max_timestamp),
-            end: header.next_offset(),
-        })
-    }
-
-    /// Waits for the high watermark to pass a batch. A retry waits like its original.
-    pub async fn committed(&self, appended: Appended) -> Result<(), ApiError> {
-        self.log.wait_committed(appended.end).await.map_err(api_error)
+        self.host.io.before(deadline, wait).await.unwrap_or(Err(ErrorCode::RequestTimedOut.into()))
     }
 
     /// The epoch in which the record at this offset was appended, or would be.
@@ -110,20 +135,123 @@ impl Leader {
         }
     }
 
-    pub fn expire_producers(&self, now: Timestamp, after: Duration) {
-        self.log.ledger().expire(now, after);
-        if self.log.check_writable().is_ok() {
-            self.turned_away.borrow_mut().clear();
+    /// An in-sync follower in this rack that has the offset, unless the leader is there itself.
+    pub fn follower_in_rack(&self, rack: &str, offset: Offset) -> Option<BrokerId> {
+        let image = self.host.image();
+        let is_there = |id: &BrokerId| image.broker(*id).is_some_and(|it| it.rack.as_deref() == Some(rack));
+        self.isr().holding(offset).find(is_there).filter(|_| !is_there(&self.host.id))
+    }
+
+    /// Appends a batch, unless it is a retry of one that is there.
+    pub(crate) fn append(
+        &self,
+        batch: AdmittedBatch,
+        acks: Acks,
+        first_batches: &mut FirstBatches,
+    ) -> Result<Appended, ApiError> {
+        let header = *batch.header();
+        self.log.check_readable().map_err(api_error)?;
+        let segment_bytes = self.log.config().segment_bytes;
+        if header.len as u64 > segment_bytes {
+            let message =
+                format!("the batch has {} bytes, and a segment {segment_bytes}", header.len);
+            return Err(ApiError::new(ErrorCode::RecordListTooLarge, message));
+        }
+        if let Some(original) = self.find_original(&header, first_batches)? {
+            return Ok(original);
+        }
+        self.log.check_writable().map_err(api_error)?;
+        self.check_replication(&header, acks)?;
+        let (header, bytes) = batch.stamp(self.log.end(), self.epoch, self.host.io.wall_clock());
+        self.log.append(&header, bytes);
+        let is_brokers_time = header.timestamp_type == TimestampType::LogAppendTime;
+        Ok(Appended {
+            base_offset: header.base_offset,
+            log_append_time: is_brokers_time.then_some(header.max_timestamp),
+            end: header.next_offset(),
+        })
+    }
+
+    pub(crate) fn io(&self) -> &Io {
+        &self.host.io
+    }
+
+    pub(crate) fn id(&self) -> BrokerId {
+        self.host.id
+    }
+
+    pub(crate) fn isr(&self) -> Ref<'_, Isr> {
+        self.isr.borrow()
+    }
+
+    /// The only way to change the ISR's state, so that the high watermark always follows at once.
+    pub(crate) fn update_isr(&self, change: impl FnOnce(&mut Isr, Marks)) {
+        if self.is_deposed() {
+            return;
+        }
+        let marks = Marks { epoch_start: self.epoch_start, high_watermark: self.high_watermark() };
+        let mut isr = self.isr.borrow_mut();
+        let was_too_small = isr.is_too_small();
+        change(&mut isr, marks);
+        if isr.propose(marks) {
+            self.host.ask_for_report(self.log.partition());
+        }
+        self.log.set_ceiling(isr.ceiling());
+        if isr.is_too_small() != was_too_small {
+            self.log.notify();
+        }
+    }
+
+    pub(crate) fn is_deposed(&self) -> bool {
+        self.is_deposed.get()
+    }
+
+    pub(crate) fn depose(&self) {
+        self.is_deposed.set(true);
+        self.log.set_ceiling(Offset(0));
+        self.log.notify();
+    }
+
+    /// A producer that waits for all is held back by its own requests in flight. Any other could
+    /// put more and more above the high watermark, all of which must stay ready to be undone.
+    fn check_replication(&self, header: &BatchHeader, acks: Acks) -> Result<(), ApiError> {
+        let refuse = |message| Err(ApiError::new(ErrorCode::NotEnoughReplicas, message));
+        match acks {
+            Acks::All if self.isr().is_too_small() => {
+                probe!("write refused below the minimum ISR");
+                refuse("fewer replicas are in sync than min.insync.replicas")
+            }
+            Acks::Leader if self.isr().has_followers() => {
+                let Unreplicated { batches, bytes } = &mut *self.unreplicated.borrow_mut();
+                while let Some((_, weight)) = batches.pop_front_if(|it| it.0 <= self.high_watermark()) {
+                    *bytes -= weight;
+                }
+                if *bytes > 2 * self.host.memory_bytes {
+                    probe!("too much above the high watermark");
+                    return refuse("too much of the partition is not yet on its followers");
+                }
+                let weight = header.len + BATCH_OVERHEAD_BYTES;
+                batches.push_back((self.log.end() + i64::from(header.record_count), weight));
+                *bytes += weight;
+                Ok(())
+            }
+            _ => Ok(()),
         }
     }
 
     /// Checks a batch against its producer's history, and finds it there if it is a retry.
-    fn find_original(&self, header: &BatchHeader) -> Result<Option<Appended>, ApiError> {
+    fn find_original(
+        &self,
+        header: &BatchHeader,
+        first_batches: &mut FirstBatches,
+    ) -> Result<Option<Appended>, ApiError> {
         let Some(stamp) = header.producer else { return Ok(None) };
         let verdict = self.log.ledger().judge(stamp, header.last_offset_delta)?;
         match verdict {
             Verdict::Next => Ok(None),
-            Verdict::UnknownProducer => self.check_first_batch(stamp).map(|()| None),
+            Verdict::UnknownProducer => {
+                first_batches.check(stamp, self.log.end() == Offset(0)).map(|()| None)
+            }
             Verdict::Duplicate(original) => {
                 probe!("retry recognised");
                 Ok(Some(Appended {
@@ -134,34 +262,13 @@ impl Leader {
             }
         }
     }
+}
 
-    /// A producer that is not known may have expired, so as a rule it may start anywhere. That
-    /// must not let its second batch overtake its first:
-    ///
-    /// 1. Batch A, from sequence 0, gets a retriable error.
-    /// 2. The cause passes, and batch B, already in flight, is taken as the producer's first.
-    /// 3. The retry of A is out of order for ever, and B is stored without it.
-    ///
-    /// The cause is a partition that is still being made, and so has never held a record, or a
-    /// full disk, in which case A is remembered here. So is a refusal by an empty log, since another
-    /// producer may end its emptiness before the next batch comes.
-    fn check_first_batch(&self, stamp: ProducerStamp) -> Result<(), ApiError> {
-        let mut turned_away = self.turned_away.borrow_mut();
-        let first = turned_away.get(&stamp.id).filter(|first| first.epoch == stamp.epoch);
-        let never_held_a_record = self.log.end() == Offset(0);
-        if let Some(expected) =
-            first.map(|first| first.base_sequence).or(never_held_a_record.then_some(0))
-        {
-            expect_sequence(stamp, expected).inspect_err(|_| {
-                probe!("first batch overtaken");
-                turned_away.insert(stamp.id, ProducerStamp { base_sequence: expected, ..stamp });
-            })?;
-        }
-        match self.log.check_writable() {
-            Ok(()) => turned_away.remove(&stamp.id),
-            Err(_) => turned_away.insert(stamp.id, stamp),
-        };
-        Ok(())
+pub(crate) fn check_epoch(known: Option<LeaderEpoch>, epoch: LeaderEpoch) -> Result<(), ErrorCode> {
+    match known.map_or(Ordering::Equal, |known| known.cmp(&epoch)) {
+        Ordering::Less => Err(ErrorCode::FencedLeaderEpoch),
+        Ordering::Equal => Ok(()),
+        Ordering::Greater => Err(ErrorCode::UnknownLeaderEpoch),
     }
 }
 
@@ -170,6 +277,7 @@ pub fn error_code(error: LogError) -> ErrorCode {
     match error {
         LogError::Deleted => ErrorCode::UnknownTopicOrPartition,
         LogError::Full | LogError::Offline => ErrorCode::KafkaStorageError,
+        LogError::Cutting => ErrorCode::NotLeaderOrFollower,
         LogError::OutOfRange => ErrorCode::OffsetOutOfRange,
         LogError::Damaged => ErrorCode::CorruptMessage,
     }

@@ -19,8 +19,8 @@ pub struct Producers(BTreeMap<ProducerId, Producer>);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Producer {
-    epoch: ProducerEpoch,
-    /// Of this epoch, oldest first, and never empty.
+    /// Oldest first, and never empty: the last few below the high watermark, and all from there on,
+    /// which a truncation may undo.
     recent: VecDeque<StoredBatch>,
     /// By the broker's clock, so that a producer of old records does not expire at once.
     seen_at: Timestamp,
@@ -31,6 +31,7 @@ pub(crate) struct StoredBatch {
     pub(crate) base_offset: Offset,
     pub(crate) last_offset_delta: i32,
     pub(crate) max_timestamp: Timestamp,
+    epoch: ProducerEpoch,
     base_sequence: i32,
 }
 
@@ -54,7 +55,7 @@ impl Producers {
     pub fn active(&self) -> impl Iterator<Item = ActiveProducer> {
         self.0.iter().map(|(&id, producer)| ActiveProducer {
             id,
-            epoch: producer.epoch,
+            epoch: producer.last().epoch,
             last_sequence: producer.last().last_sequence(),
             last_timestamp: producer.last().max_timestamp,
         })
@@ -63,24 +64,32 @@ impl Producers {
     pub(crate) fn judge(&self, stamp: ProducerStamp, last_delta: i32) -> Result<Verdict, ApiError> {
         let ProducerStamp { id, epoch, base_sequence } = stamp;
         let Some(producer) = self.0.get(&id) else { return Ok(Verdict::UnknownProducer) };
-        if epoch < producer.epoch {
-            let message =
-                format!("producer {id} has moved on from epoch {epoch} to {}", producer.epoch);
+        let current = producer.last().epoch;
+        if epoch < current {
+            let message = format!("producer {id} has moved on from epoch {epoch} to {current}");
             return Err(ApiError::new(ErrorCode::InvalidProducerEpoch, message));
         }
-        if epoch > producer.epoch {
+        if epoch > current {
             return expect_sequence(stamp, 0);
         }
         let is_same = |batch: &&StoredBatch| {
-            (batch.base_sequence, batch.last_offset_delta) == (base_sequence, last_delta)
+            (batch.epoch, batch.base_sequence, batch.last_offset_delta) == (epoch, base_sequence, last_delta)
         };
-        match producer.recent.iter().find(is_same) {
+        match producer.recent.iter().rev().take(REMEMBERED_BATCHES).find(is_same) {
             Some(original) => Ok(Verdict::Duplicate(*original)),
             None => expect_sequence(stamp, sequence_after(producer.last().last_sequence(), 1)),
         }
     }
 
-    pub(crate) fn expire(&mut self, now: Timestamp, after: Duration) {
+    /// As they were at this offset, as far as that is still known.
+    pub(crate) fn below(&self, end: Offset) -> Producers {
+        let mut earlier = self.clone();
+        earlier.truncate(end);
+        earlier
+    }
+
+    pub fn expire(&mut self, now: Timestamp, after: Duration, high_watermark: Offset) {
+        self.0.values_mut().for_each(|producer| producer.forget_below(high_watermark));
         let idle_ms = |producer: &Producer| now.0.saturating_sub(producer.seen_at.0).max(0) as u128;
         self.0.retain(|_, producer| idle_ms(producer) < after.as_millis());
     }
@@ -96,24 +105,31 @@ pub(crate) fn expect_sequence(stamp: ProducerStamp, expected: i32) -> Result<Ver
 }
 
 impl Ledger for Producers {
-    fn record(&mut self, batch: &BatchHeader, now: Timestamp) {
+    fn record(&mut self, batch: &BatchHeader, now: Timestamp, high_watermark: Offset) {
         let Some(ProducerStamp { id, epoch, base_sequence }) = batch.producer else { return };
-        let new = || Producer { epoch, recent: VecDeque::new(), seen_at: now };
-        let producer = self.0.entry(id).or_insert_with(new);
-        if producer.epoch != epoch {
-            *producer = new();
-        }
-        if producer.recent.len() == REMEMBERED_BATCHES {
-            producer.recent.pop_front();
-        }
+        let producer = self.0.entry(id).or_insert(Producer { recent: VecDeque::new(), seen_at: now });
         let &BatchHeader { base_offset, last_offset_delta, max_timestamp, .. } = batch;
-        let stored = StoredBatch { base_offset, last_offset_delta, max_timestamp, base_sequence };
+        let stored = StoredBatch { base_offset, last_offset_delta, max_timestamp, epoch, base_sequence };
         producer.recent.push_back(stored);
         producer.seen_at = now;
+        producer.forget_below(high_watermark);
+    }
+
+    fn truncate(&mut self, end: Offset) {
+        self.0.retain(|_, producer| {
+            producer.recent.retain(|batch| batch.base_offset < end);
+            !producer.recent.is_empty()
+        });
     }
 }
 
 impl Producer {
+    fn forget_below(&mut self, high_watermark: Offset) {
+        while self.recent.get(REMEMBERED_BATCHES).is_some_and(|it| it.base_offset < high_watermark) {
+            self.recent.pop_front();
+        }
+    }
+
     fn last(&self) -> &StoredBatch {
         self.recent.back().expect("a producer is known by its batches")
     }
@@ -143,7 +159,7 @@ mod tests {
             builder.push(Timestamp(1), None, None, &[]);
             builder.push(Timestamp(1), None, None, &[]);
             let header = BatchHeader::parse(&builder.finish(Some(stamp))).unwrap();
-            producers.record(&BatchHeader { base_offset: Offset(base), ..header }, Timestamp(1000));
+            producers.record(&BatchHeader { base_offset: Offset(base), ..header }, Timestamp(1000), Offset(0));
         }
         producers
     }
@@ -158,6 +174,22 @@ mod tests {
         let Ok(Verdict::Duplicate(original)) = producers.judge(stamp(0, 2), 1) else { panic!() };
         assert_eq!(original.base_offset, Offset(2));
         assert_eq!(refusal(&producers, stamp(0, 0)), ErrorCode::OutOfOrderSequenceNumber);
+    }
+
+    #[test]
+    fn truncation_brings_back_the_five_batches_before_the_cut() {
+        let mut producers = after((0..12).map(|batch| stamp(0, 2 * batch)));
+        producers.expire(Timestamp(1000), Duration::MAX, Offset(12));
+        producers.truncate(Offset(12));
+        assert!(matches!(producers.judge(stamp(0, 2), 1), Ok(Verdict::Duplicate(_))));
+        assert_eq!(producers.judge(stamp(0, 12), 1), Ok(Verdict::Next));
+    }
+
+    #[test]
+    fn truncation_undoes_a_new_epoch() {
+        let mut producers = after([stamp(0, 0), stamp(1, 0)]);
+        producers.truncate(Offset(2));
+        assert_eq!(producers.judge(stamp(0, 2), 1), Ok(Verdict::Next));
     }
 
     #[test]
@@ -185,9 +217,9 @@ mod tests {
     #[test]
     fn expiry_goes_by_the_brokers_clock_and_not_by_the_records() {
         let mut producers = after([stamp(0, 0)]);
-        producers.expire(Timestamp(1099), Duration::from_millis(100));
+        producers.expire(Timestamp(1099), Duration::from_millis(100), Offset(0));
         assert_eq!(producers.active().count(), 1);
-        producers.expire(Timestamp(1100), Duration::from_millis(100));
+        producers.expire(Timestamp(1100), Duration::from_millis(100), Offset(0));
         assert_eq!(producers.judge(stamp(0, 2), 1), Ok(Verdict::UnknownProducer));
     }
 }

@@ -43,9 +43,13 @@ impl<L: Ledger> Log<L> {
         outcome.await
     }
 
+    /// A cut whose directory fails never ends, and no longer counts.
+    pub fn is_being_cut(&self) -> bool {
+        self.is_cutting.get() && self.check_readable().is_ok()
+    }
+
     pub async fn wait_for_cut(&self) {
-        let is_cutting = || self.is_cutting.get() && self.check_readable().is_ok();
-        self.progress.wait_while(is_cutting).await;
+        self.progress.wait_while(|| self.is_being_cut()).await;
     }
 }
 

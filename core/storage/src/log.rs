@@ -253,6 +253,7 @@ impl<L: Ledger> Log<L> {
             return;
         }
         self.start.set(start);
+        self.watermark.update(|watermark| watermark.max(start));
         self.notify();
         if self.is_open() {
             assert!(start <= self.committed(), "only committed records are deleted");

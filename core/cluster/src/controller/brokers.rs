@@ -1,42 +1,122 @@
-//! Brokers making themselves known.
+//! Brokers coming, going and changing.
 
-use ottla_machine::Io;
-use ottla_wire::{ApiError, BrokerId, ErrorCode};
+use ottla_machine::{Io, probe};
+use ottla_wire::{ApiError, BrokerId, ErrorCode, PartitionId, RunId};
+use serde::{Deserialize, Serialize};
 
-use crate::{Broker, Decision, Endpoint, Image, Operation, Record};
+use super::consequences::Edits;
+use crate::{Broker, Decision, Doubt, Endpoint, Image, Operation, Partition, Record, Standing};
 
-/// Submitted at every start. Each partition that the broker leads gets a new leader epoch.
-#[derive(Clone, Debug)]
+/// Submitted at every start, once the broker's logs are recovered.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RegisterBroker {
+    pub broker: Broker,
+    /// The run that the broker found registered. A request that is held up until after a later
+    /// run's has the wrong one, and fails.
+    pub replaces: Option<RunId>,
+    /// Why its logs may not be as that run left them.
+    pub doubt: Option<Doubt>,
+}
+
+/// Submitted when the listeners of a registered broker change while it runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReplaceEndpoints {
     pub id: BrokerId,
-    pub rack: Option<String>,
+    pub run: RunId,
     pub endpoints: Vec<Endpoint>,
 }
+
+/// What the controller makes of heartbeats.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ChangeStandings(pub(crate) Vec<(BrokerId, RunId, Standing)>);
+
+/// Says that a broker is gone for good. Its replicas stay assigned to it until they are moved.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UnregisterBroker(pub BrokerId);
 
 impl Operation for RegisterBroker {
     type Reply = ();
 
-    fn decide(self, _: &Image, _: &Io) -> Result<Decision<()>, ApiError> {
-        let RegisterBroker { id, rack, endpoints } = self;
-        let records = vec![Record::BrokerRegistered(Broker { id, rack, endpoints })];
-        Ok(Decision { records, reply: () })
+    fn decide(self, image: &Image, _: &Io) -> Result<Decision<()>, ApiError> {
+        let RegisterBroker { broker, replaces, mut doubt } = self;
+        let (id, registered) = (broker.id, image.broker(broker.id));
+        match registered.map(|registered| registered.run) {
+            Some(run) if run == broker.run => return Ok(Decision::new(Vec::new())),
+            run if run == replaces => {}
+            _ => {
+                probe!("registration overtaken");
+                return Err(ErrorCode::StaleBrokerEpoch.into());
+            }
+        }
+        if registered.is_some_and(|registered| registered.disk != broker.disk) {
+            doubt = Some(Doubt::Lost);
+        }
+        let mut records = edit_replicas(image, id, |partition| {
+            // A leader that restarts may have lost records that it had not synced. Under a new
+            // epoch, what it writes at their offsets cannot be taken for them.
+            if partition.leader == Some(id) {
+                partition.raise_leader_epoch();
+            }
+            partition.leave_isr(|replica| replica == id);
+            partition.reports.remove(&id);
+            doubt.into_iter().for_each(|doubt| partition.doubt(id, doubt));
+        });
+        records.push(Record::BrokerChanged(broker));
+        Ok(Decision::new(records))
     }
-}
-
-/// Submitted when the listeners of a registered broker change while it runs. It elects nobody.
-#[derive(Clone, Debug)]
-pub struct ReplaceEndpoints {
-    pub id: BrokerId,
-    pub endpoints: Vec<Endpoint>,
 }
 
 impl Operation for ReplaceEndpoints {
     type Reply = ();
 
     fn decide(self, image: &Image, _: &Io) -> Result<Decision<()>, ApiError> {
-        let ReplaceEndpoints { id, endpoints } = self;
-        let registered = image.broker(id).ok_or(ErrorCode::BrokerIdNotRegistered)?;
-        let records = vec![Record::BrokerChanged(Broker { endpoints, ..registered.clone() })];
-        Ok(Decision { records, reply: () })
+        let ReplaceEndpoints { id, run, endpoints } = self;
+        let broker = Broker { endpoints, ..registered(image, id, run)?.clone() };
+        Ok(Decision::new(vec![Record::BrokerChanged(broker)]))
     }
+}
+
+impl Operation for ChangeStandings {
+    type Reply = ();
+
+    fn decide(self, image: &Image, _: &Io) -> Result<Decision<()>, ApiError> {
+        let change = |(id, run, standing)| {
+            let broker = registered(image, id, run).ok()?;
+            Some(Record::BrokerChanged(Broker { standing, ..broker.clone() }))
+        };
+        Ok(Decision::new(self.0.into_iter().filter_map(change).collect()))
+    }
+}
+
+impl Operation for UnregisterBroker {
+    type Reply = ();
+
+    fn decide(self, image: &Image, _: &Io) -> Result<Decision<()>, ApiError> {
+        let UnregisterBroker(id) = self;
+        if image.broker(id).is_none() {
+            let message = format!("Broker {id} is not registered.");
+            return Err(ApiError::new(ErrorCode::BrokerIdNotRegistered, message));
+        }
+        if image.is_up(id) {
+            let message = format!("Broker {id} is running. Stop it first.");
+            return Err(ApiError::new(ErrorCode::InvalidRequest, message));
+        }
+        let mut records = edit_replicas(image, id, |partition| partition.doubt(id, Doubt::Lost));
+        records.push(Record::BrokerUnregistered(id));
+        Ok(Decision::new(records))
+    }
+}
+
+/// The broker, if this is the run that is registered.
+pub(super) fn registered(image: &Image, id: BrokerId, run: RunId) -> Result<&Broker, ErrorCode> {
+    image.broker(id).filter(|broker| broker.run == run).ok_or(ErrorCode::StaleBrokerEpoch)
+}
+
+fn edit_replicas(image: &Image, broker: BrokerId, edit: impl Fn(&mut Partition)) -> Vec<Record> {
+    let mut edits = Edits::default();
+    let is_held = |(_, partition): &(PartitionId, &Partition)| partition.replicas.contains(&broker);
+    for (id, _) in image.partitions().filter(is_held) {
+        edits.of(image, id).into_iter().for_each(&edit);
+    }
+    edits.into_records()
 }

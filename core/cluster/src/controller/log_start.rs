@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use ottla_machine::Io;
 use ottla_wire::{ApiError, Offset, PartitionId, TopicId};
+use serde::{Deserialize, Serialize};
 
 use crate::{Decision, Image, Operation, Record};
 
 /// Raises the start of each of these logs. Ignores a partition that does not exist, or whose start
 /// is as high already.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AdvanceLogStart(pub Vec<(PartitionId, Offset)>);
 
 impl Operation for AdvanceLogStart {
@@ -24,6 +25,6 @@ impl Operation for AdvanceLogStart {
             }
         }
         let record = |(topic, starts)| Record::LogStartsAdvanced { topic, starts };
-        Ok(Decision { records: by_topic.into_iter().map(record).collect(), reply: () })
+        Ok(Decision::new(by_topic.into_iter().map(record).collect()))
     }
 }

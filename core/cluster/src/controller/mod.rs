@@ -1,138 +1,145 @@
-//! Turns operations into committed records.
+//! Turns operations into committed records. It acts only on the node that leads the quorum.
 
 mod brokers;
+mod consequences;
+mod election;
+mod leaders;
 mod log_start;
 mod operation;
 mod placement;
 mod producer_ids;
+mod reassignments;
+mod replicas;
 mod room;
 mod settings;
 mod topics;
+mod watch;
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::sync::Arc;
 
+use ottla_config::NodeConfig;
 use ottla_machine::sync::{Promise, Signal, promise};
 use ottla_machine::{Io, probe};
 use ottla_wire::ApiError;
+use serde::{Deserialize, Serialize};
 
-pub use self::brokers::{RegisterBroker, ReplaceEndpoints};
+pub(crate) use self::brokers::ChangeStandings;
+pub use self::brokers::{RegisterBroker, ReplaceEndpoints, UnregisterBroker};
+pub use self::leaders::{ElectLeaders, Election};
 pub use self::log_start::AdvanceLogStart;
-pub use self::operation::{Decision, Operation};
+pub use self::operation::{AnyOperation, CatchUp, Decision, Operation};
 pub use self::producer_ids::AllocateProducerIds;
+pub use self::reassignments::ReassignPartitions;
+pub use self::replicas::{IsrChange, ReplicaReport, ReportReplicas};
 pub use self::settings::{AlterSettings, Resource};
 pub use self::topics::{
     CreatePartitions, CreateTopics, CreatedTopic, DeleteTopics, Layout, MAX_NEW_PARTITIONS,
     MorePartitions, NewTopic,
 };
-use crate::quorum::Quorum;
-use crate::{Image, OpenError, OpenOptions, Record};
+use crate::quorum::{NotCommitted, Quorum};
+use crate::sessions::Sessions;
+use crate::{Image, Record};
 
 /// A batch takes no more operations once its records are this large.
 const BATCH_BYTES: u64 = 256 << 10;
 
-/// The one way to change the cluster's metadata. It lives on the control shard.
-#[derive(Clone)]
-pub struct Controller(Rc<State>);
-
-struct State {
+pub(crate) struct Controller {
     io: Io,
-    quorum: Quorum,
+    node: NodeConfig,
+    pub(crate) quorum: Rc<Quorum>,
+    sessions: Rc<Sessions>,
     /// Bounded by the requests in flight, each of which waits for its operation.
-    queue: RefCell<VecDeque<Queued>>,
+    queue: RefCell<VecDeque<(AnyOperation, Promise<Outcome>)>>,
     submitted: Signal,
 }
 
-/// An operation of any type. It gives its records, and the way to answer when their fate is known.
-type Queued = Box<dyn FnOnce(&Image, &Io) -> (Vec<Record>, Answer)>;
-type Answer = Box<dyn FnOnce(Result<(), ApiError>)>;
+pub(crate) type Outcome = Result<Answer, NotCommitted>;
 
-impl Controller {
-    /// Ends once [`Controller::image`] holds all that was ever committed.
-    pub async fn open(io: &Io, options: OpenOptions) -> Result<Controller, OpenError> {
-        let state = Rc::new(State {
-            io: io.clone(),
-            quorum: Quorum::open(io, &options).await?,
-            queue: RefCell::default(),
-            submitted: Signal::default(),
-        });
-        io.spawn(state.clone().run());
-        Ok(Controller(state))
-    }
-
-    /// What is committed.
-    pub fn image(&self) -> Arc<Image> {
-        self.0.quorum.image()
-    }
-
-    /// Waits for an image that is newer than this version.
-    pub async fn changed_since(&self, version: u64) -> Arc<Image> {
-        self.0.quorum.changed_since(version).await
-    }
-
-    /// Ends once the operation's records are committed, and in [`Controller::image`]. The operation
-    /// goes on if this is dropped.
-    pub async fn submit<O: Operation>(&self, operation: O) -> Result<O::Reply, ApiError> {
-        let (promise, reply) = promise();
-        self.0.queue.borrow_mut().push_back(erase(operation, promise));
-        self.0.submitted.notify();
-        reply.await
-    }
-
-    /// Commits nothing more. Whatever was acknowledged is durable already.
-    pub async fn stop(&self) {
-        self.0.quorum.stop().await;
-    }
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Answer {
+    /// Of an image that shows the operation's effect.
+    pub(crate) version: u64,
+    pub(crate) reply: Result<Vec<u8>, ApiError>,
 }
 
-impl State {
+type Decided = (Promise<Outcome>, Result<Vec<u8>, ApiError>);
+
+impl Controller {
+    pub(crate) fn start(
+        io: &Io,
+        node: &NodeConfig,
+        quorum: Rc<Quorum>,
+        sessions: Rc<Sessions>,
+    ) -> Rc<Controller> {
+        let (io, node, (queue, submitted)) = (io.clone(), node.clone(), Default::default());
+        let controller = Rc::new(Controller { io, node, quorum, sessions, queue, submitted });
+        controller.io.spawn(controller.clone().run());
+        controller.io.spawn(watch::brokers(controller.clone()));
+        controller.io.spawn(watch::balance(controller.clone()));
+        controller
+    }
+
+    /// The operation goes on if this is dropped.
+    pub(crate) async fn submit(&self, operation: AnyOperation) -> Outcome {
+        let (spreads, (promise, outcome)) = (operation.spreads(), promise());
+        self.queue.borrow_mut().push_back((operation, promise));
+        self.submitted.notify();
+        let answer = outcome.await?;
+        if spreads {
+            watch::until_spread(self, answer.version).await;
+        }
+        Ok(answer)
+    }
+
     /// One batch commits at a time, and the operations that arrive meanwhile make up the next.
-    async fn run(self: Rc<State>) {
+    async fn run(self: Rc<Self>) {
         loop {
             self.submitted.wait_while(|| self.queue.borrow().is_empty()).await;
-            let (records, answers) = self.decide_batch().await;
-            let fate = if records.is_empty() { Ok(()) } else { self.quorum.commit(records).await };
-            answers.into_iter().for_each(|answer| answer(fate.clone()));
+            if !self.quorum.leads() {
+                let refused = self.queue.take().into_iter();
+                refused.for_each(|(_, promise)| promise.keep(Err(NotCommitted::NotLeader)));
+                continue;
+            }
+            let image = self.quorum.image();
+            let (records, decided) = self.decide_batch(&image).await;
+            let version = self.quorum.commit(image.version(), records).await;
+            for (promise, reply) in decided {
+                promise.keep(version.map(|version| Answer { version, reply }));
+            }
         }
     }
 
-    async fn decide_batch(&self) -> (Vec<Record>, Vec<Answer>) {
+    async fn decide_batch(&self, committed: &Image) -> (Vec<Record>, Vec<Decided>) {
         // Each operation must see those before it, and nobody else may until they commit.
-        let mut draft = Image::clone(&self.quorum.image());
-        let (mut batch, mut batch_bytes, mut answers) = (Vec::new(), 0, Vec::new());
+        let mut draft = committed.clone();
+        let (mut batch, mut batch_bytes, mut decided) = (Vec::new(), 0, Vec::new());
         while batch_bytes < BATCH_BYTES
-            && let Some(operation) = self.next_operation()
+            && let Some((operation, promise)) = self.next_operation()
         {
-            let (records, answer) = operation(&draft, &self.io);
+            let Decision { records, reply } = match operation.decide(&draft, &self.io) {
+                Ok(Decision { records, reply }) => Decision { records, reply: Ok(reply) },
+                Err(error) => Decision { records: Vec::new(), reply: Err(error) },
+            };
+            let mut next = draft.clone();
+            let records = consequences::draw(&mut next, &self.node, records);
             if !records.is_empty() {
                 let bytes = batch_bytes + room::bytes_of(&records);
                 if let Err(full) = room::check(&records, self.quorum.room_after(bytes).await) {
                     probe!("operation refused on a full disk");
-                    answer(Err(full));
+                    decided.push((promise, Err(full)));
                     continue;
                 }
-                records.iter().for_each(|record| draft.replay(record));
+                (draft, batch_bytes) = (next, bytes);
                 batch.extend(records);
-                batch_bytes = bytes;
             }
-            answers.push(answer);
+            decided.push((promise, reply));
         }
-        (batch, answers)
+        (batch, decided)
     }
 
-    fn next_operation(&self) -> Option<Queued> {
+    fn next_operation(&self) -> Option<(AnyOperation, Promise<Outcome>)> {
         self.queue.borrow_mut().pop_front()
     }
-}
-
-fn erase<O: Operation>(operation: O, promise: Promise<Result<O::Reply, ApiError>>) -> Queued {
-    Box::new(|image, io| {
-        let (records, reply) = match operation.decide(image, io) {
-            Ok(Decision { records, reply }) => (records, Ok(reply)),
-            Err(error) => (Vec::new(), Err(error)),
-        };
-        (records, Box::new(|fate| promise.keep(fate.and(reply))))
-    })
 }

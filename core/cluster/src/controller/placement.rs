@@ -1,10 +1,10 @@
 //! Which brokers hold a new partition.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ottla_wire::{ApiError, BrokerId, ErrorCode};
 
-use crate::{Assignment, Image};
+use crate::{Assignment, Broker, Image};
 
 /// The replication factor of a topic that asks for none, in a cluster that is large enough.
 const AUTOMATIC_REPLICAS: usize = 3;
@@ -13,14 +13,15 @@ pub(super) fn automatic_replication_factor(image: &Image) -> usize {
     image.brokers().len().clamp(1, AUTOMATIC_REPLICAS)
 }
 
-/// Deals partitions out to the brokers in turn, from the `first`, which wraps around.
+/// Deals leaders out to the brokers in turn, from the `first`, which wraps around. Followers go to
+/// other racks where there are any, and to the brokers that have had the fewest.
 pub(super) fn place(
     image: &Image,
     first: usize,
     partitions: usize,
     replicas: usize,
 ) -> Result<Vec<Assignment>, ApiError> {
-    let brokers: Vec<BrokerId> = image.brokers().map(|broker| broker.id).collect();
+    let (brokers, leaders) = (in_turn(image), leaders_in_turn(image));
     if replicas > brokers.len() {
         let message = format!(
             "A replication factor of {replicas} takes as many brokers, and the cluster has {}.",
@@ -28,8 +29,67 @@ pub(super) fn place(
         );
         return Err(ApiError::new(ErrorCode::InvalidReplicationFactor, message));
     }
-    let from = |leader| (leader..leader + replicas).map(|turn| brokers[turn % brokers.len()]);
-    Ok((first..first + partitions).map(|leader| from(leader).collect()).collect())
+    let leader_of = |turn: usize| leaders[turn % leaders.len()];
+    let turns = first..first + partitions;
+    let mut loads = BTreeMap::new();
+    turns.clone().for_each(|turn| *loads.entry(leader_of(turn)).or_default() += 1);
+    let place = |turn: usize| {
+        // Each round has another successor for a leader, so that its failure burdens no one broker.
+        let from = turn + 1 + (turn - first) / leaders.len();
+        add_replicas(image, &brokers, vec![leader_of(turn)], replicas, from, &mut loads)
+    };
+    Ok(turns.map(place).collect())
+}
+
+/// These replicas, and then as many more as make up the count.
+pub(super) fn extend(image: &Image, held: &[BrokerId], count: usize, turn: usize) -> Assignment {
+    add_replicas(image, &in_turn(image), held.to_vec(), count, turn, &mut BTreeMap::new())
+}
+
+/// The turn at which [`place`] makes this broker a leader.
+pub(super) fn turn_of(image: &Image, leader: BrokerId) -> usize {
+    leaders_in_turn(image).iter().position(|id| *id == leader).unwrap_or(0)
+}
+
+fn add_replicas(
+    image: &Image,
+    brokers: &[&Broker],
+    mut chosen: Assignment,
+    count: usize,
+    from: usize,
+    loads: &mut BTreeMap<BrokerId, usize>,
+) -> Assignment {
+    while chosen.len() < count {
+        let cost = |broker: &&&Broker| {
+            let held = chosen.iter().filter_map(|id| image.broker(*id));
+            let in_rack = held.filter(|other| other.rack.is_some() && other.rack == broker.rack);
+            (!image.is_up(broker.id), in_rack.count(), loads.get(&broker.id).copied())
+        };
+        let rotated = brokers.iter().cycle().skip(from % brokers.len()).take(brokers.len());
+        let free = rotated.filter(|broker| !chosen.contains(&broker.id));
+        let next = free.min_by_key(cost).expect("there are as many brokers as replicas").id;
+        *loads.entry(next).or_default() += 1;
+        chosen.push(next);
+    }
+    chosen
+}
+
+/// The first broker of each rack, then the second of each, and so on.
+fn in_turn(image: &Image) -> Vec<&Broker> {
+    let (mut brokers, mut seen) = (Vec::from_iter(image.brokers()), BTreeMap::<_, usize>::new());
+    brokers.sort_by_cached_key(|broker| {
+        let place = seen.entry(&broker.rack).or_default();
+        *place += 1;
+        (*place, &broker.rack)
+    });
+    brokers
+}
+
+/// Those that are active, if any is.
+fn leaders_in_turn(image: &Image) -> Vec<BrokerId> {
+    let best = image.brokers().map(|broker| broker.standing).min();
+    let brokers = in_turn(image).into_iter().filter(|broker| Some(broker.standing) == best);
+    brokers.map(|broker| broker.id).collect()
 }
 
 /// Checks the brokers that a client chose for one partition.

@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use ottla_machine::Io;
 use ottla_wire::ApiError;
+use serde::{Deserialize, Serialize};
 
 use crate::{Decision, Image, Operation, Record};
 
 const BLOCK_LEN: i64 = 1000;
 
 /// Takes a block of producer ids that the cluster will never give out again.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct AllocateProducerIds;
 
 impl Operation for AllocateProducerIds {

@@ -29,7 +29,10 @@ fn bytes_to_leave(record: &Record) -> u64 {
         Record::SettingsReplaced { .. } => 192 << 10,
         Record::TopicDeleted(_) | Record::LogStartsAdvanced { .. } => 16 << 10,
         // A node that cannot start cannot delete anything. What is left pays for the framing.
-        Record::ClusterFounded(_) | Record::BrokerRegistered(_) | Record::BrokerChanged(_) => {
+        Record::ClusterFounded(_)
+        | Record::BrokerChanged(_)
+        | Record::BrokerUnregistered(_)
+        | Record::PartitionsChanged { .. } => {
             1 << 10
         }
     }

@@ -5,19 +5,20 @@ use std::collections::BTreeMap;
 use ottla_config::{Alteration, Overrides, Scope};
 use ottla_machine::Io;
 use ottla_wire::{ApiError, BrokerId, ErrorCode};
+use serde::{Deserialize, Serialize};
 
 use crate::{Decision, Image, Operation, Record, SettingsOwner, topic_name};
 
 /// Replies with one result for each resource. Edits are applied here, to the settings as they then
 /// are, so that two clients who append to one list both have their way.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AlterSettings {
     pub alterations: BTreeMap<Resource, Alteration>,
     pub validate_only: bool,
 }
 
 /// Something that has settings, as a client names it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Resource {
     Topic(String),
     Broker(BrokerId),

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use ottla_config::Overrides;
 use ottla_machine::Io;
 use ottla_wire::{ApiError, ErrorCode, TopicId};
+use serde::{Deserialize, Serialize};
 
 use super::placement;
 use crate::{Assignment, Decision, Image, Operation, Record, Topic, topic_name};
@@ -19,13 +20,13 @@ pub const MAX_NEW_PARTITIONS: usize = 10_000;
 const MAX_FILE_NAME_BYTES: usize = 255;
 
 /// Replies with one result for each topic, in order.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CreateTopics {
     pub topics: Vec<NewTopic>,
     pub validate_only: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NewTopic {
     pub name: String,
     pub layout: Layout,
@@ -33,7 +34,7 @@ pub struct NewTopic {
 }
 
 /// A new topic's partitions, as the client asked for them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Layout {
     /// The controller chooses the brokers. With no replication factor, it chooses that too.
     Counted { partitions: i32, replication_factor: Option<i16> },
@@ -41,7 +42,7 @@ pub enum Layout {
     Assigned(Vec<(i32, Assignment)>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CreatedTopic {
     pub id: TopicId,
     pub partitions: usize,
@@ -50,13 +51,13 @@ pub struct CreatedTopic {
 }
 
 /// Replies with one result for each topic, in order.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CreatePartitions {
     pub topics: Vec<MorePartitions>,
     pub validate_only: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MorePartitions {
     pub topic: String,
     /// How many partitions the topic is to have, the present ones included.
@@ -66,7 +67,7 @@ pub struct MorePartitions {
 }
 
 /// Replies with one result for each topic, in order.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeleteTopics(pub Vec<TopicId>);
 
 impl Operation for CreateTopics {
@@ -76,7 +77,8 @@ impl Operation for CreateTopics {
         check_new_partitions(self.topics.iter().map(|topic| topic.layout.partitions()))?;
         Ok(decide_each(image, self.topics, self.validate_only, |image, topic| {
             let assignments = topic.check(image)?;
-            let NewTopic { name, settings, .. } = topic;
+            let NewTopic { name, settings, layout } = topic;
+            let grows = matches!(layout, Layout::Counted { replication_factor: None, .. });
             let id = TopicId::from_random(io.random());
             let created = CreatedTopic {
                 id,
@@ -84,7 +86,8 @@ impl Operation for CreateTopics {
                 replication_factor: assignments[0].len(),
                 settings: settings.clone(),
             };
-            Ok((Record::TopicCreated { id, name: name.into(), assignments, settings }, created))
+            let name = name.into();
+            Ok((Record::TopicCreated { id, name, assignments, grows, settings }, created))
         }))
     }
 }
@@ -229,9 +232,10 @@ impl MorePartitions {
             let message = format!("This topic's name is too long for {} partitions.", self.total);
             return Err(ApiError::new(ErrorCode::InvalidPartitions, message));
         }
-        let replicas = topic.partitions[0].replicas.len();
+        let replicas = topic.partitions[0].target().len();
         let Some(assignments) = self.assignments else {
-            return placement::place(image, present, added, replicas);
+            let first = placement::turn_of(image, topic.partitions[0].target()[0]);
+            return placement::place(image, first + present, added, replicas);
         };
         if assignments.len() != added {
             let given = assignments.len();

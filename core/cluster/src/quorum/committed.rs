@@ -61,10 +61,11 @@ impl RaftStateMachine<Types> for Committed {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
+            let index = entry.log_id.index;
             self.0.replayed.borrow_mut().replay(&entry.into());
             self.0.changed.notify();
             if let Some(responder) = responder {
-                responder.send(());
+                responder.send(self.image().version() == index);
             }
         }
         Ok(())

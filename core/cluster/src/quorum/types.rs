@@ -4,19 +4,19 @@ use std::fmt;
 use std::sync::Arc;
 
 use openraft::impls::leader_id_std::LeaderId;
+use openraft::EntryPayload;
 use openraft::type_config::alias;
-use openraft::{EmptyNode, EntryPayload};
 
 use super::runtime::FlowRuntime;
-use crate::store::{Entry, EntryId, Members, Payload, Snapshot, Vote, VoterId};
+use crate::store::{Entry, EntryId, Members, Payload, Seating, Snapshot, Vote, VoterId};
 use crate::{Image, Record};
 
 openraft::declare_raft_types!(
     pub(crate) Types:
         D = Batch,
-        R = (),
+        R = bool,
         NodeId = VoterId,
-        Node = EmptyNode,
+        Node = Seating,
         LeaderId = LeaderId<u64, VoterId>,
         AsyncRuntime = FlowRuntime,
 );
@@ -28,13 +28,16 @@ pub(super) type RaftSnapshot = alias::SnapshotOf<Types, Arc<Image>>;
 pub(super) type RaftSnapshotMeta = alias::SnapshotMetaOf<Types>;
 pub(super) type RaftVote = alias::VoteOf<Types>;
 
-/// The records of one log entry.
+/// The records of one log entry. Raft's reply to it says whether they counted.
 #[derive(Clone, Debug)]
-pub(crate) struct Batch(pub(super) Arc<[Record]>);
+pub(crate) struct Batch {
+    pub(super) basis: u64,
+    pub(super) records: Arc<[Record]>,
+}
 
 impl fmt::Display for Batch {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} records", self.0.len())
+        write!(formatter, "{} records", self.records.len())
     }
 }
 
@@ -66,14 +69,14 @@ impl From<Vote> for RaftVote {
 
 impl From<&RaftMembers> for Members {
     fn from(members: &RaftMembers) -> Members {
-        let all = members.nodes().map(|(id, _)| *id).collect();
+        let all = members.nodes().map(|(id, seating)| (*id, seating.clone())).collect();
         Members { voters: members.get_joint_config().clone(), all }
     }
 }
 
 impl From<&Members> for RaftMembers {
     fn from(members: &Members) -> RaftMembers {
-        RaftMembers::new_with_defaults(members.voters.clone(), members.all.iter().copied())
+        RaftMembers::new(members.voters.clone(), members.all.clone()).expect("each voter is a member")
     }
 }
 
@@ -82,7 +85,7 @@ impl From<RaftEntry> for Entry {
         let payload = match entry.payload {
             EntryPayload::Blank => Payload::Blank,
             EntryPayload::Membership(members) => Payload::Members((&members).into()),
-            EntryPayload::Normal(Batch(records)) => Payload::Records(records),
+            EntryPayload::Normal(Batch { basis, records }) => Payload::Records { basis, records },
         };
         Entry { id: entry.log_id.into(), payload }
     }
@@ -93,7 +96,7 @@ impl From<&Entry> for RaftEntry {
         let payload = match &entry.payload {
             Payload::Blank => EntryPayload::Blank,
             Payload::Members(members) => EntryPayload::Membership(members.into()),
-            Payload::Records(records) => EntryPayload::Normal(Batch(records.clone())),
+            Payload::Records { basis, records } => EntryPayload::Normal(Batch { basis: *basis, records: records.clone() }),
         };
         RaftEntry { log_id: entry.id.into(), payload }
     }

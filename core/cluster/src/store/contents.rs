@@ -1,6 +1,6 @@
 //! What a voter must remember. These types are a disk format, and so owe nothing to openraft's.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
@@ -13,6 +13,8 @@ use crate::{Image, Record};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Contents {
     pub(crate) owner: VoterId,
+    /// `None` while the node is blank, when all that matters is its owner's disk id.
+    pub(crate) founding: Option<Founding>,
     pub(crate) vote: Vote,
     /// May lag: more than this can be committed.
     pub(crate) committed: Option<EntryId>,
@@ -53,7 +55,9 @@ pub(crate) enum Payload {
     /// A new leader's first entry, whose commit commits all before it.
     Blank,
     Members(Members),
-    Records(Arc<[Record]>),
+    /// They count only if the image is still of the version on which they were decided. A leader
+    /// may lose office and regain it between deciding and appending.
+    Records { basis: u64, records: Arc<[Record]> },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,7 +65,30 @@ pub(crate) struct Members {
     /// One set, or the old and the new while the voters change.
     pub(crate) voters: Vec<BTreeSet<VoterId>>,
     /// Voters and learners.
-    pub(crate) all: BTreeSet<VoterId>,
+    pub(crate) all: BTreeMap<VoterId, Seating>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Seating {
+    pub(crate) address: String,
+    /// Whether it has the controller role.
+    pub(crate) may_vote: bool,
+    pub(crate) seat: Seat,
+}
+
+/// Whether the operator has had a say in a member's voting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Seat {
+    Automatic,
+    Wanted,
+    Barred,
+}
+
+/// From this follow the first two entries of every member's log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Founding {
+    pub(crate) cluster: ClusterId,
+    pub(crate) voters: BTreeMap<VoterId, Seating>,
 }
 
 /// What a committed prefix of the log adds up to.
@@ -77,6 +104,7 @@ pub(crate) struct Snapshot {
 /// One step from some contents to the next.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Change {
+    Found(Founding),
     Vote(Vote),
     Append(Entry),
     TruncateFrom { index: u64 },
@@ -84,23 +112,20 @@ pub(crate) enum Change {
 }
 
 impl Contents {
-    /// The log of a new cluster whose only voter is its founder.
-    pub(crate) fn founding(founder: VoterId, cluster: ClusterId) -> Contents {
-        let all = BTreeSet::from([founder]);
-        let members = Payload::Members(Members { voters: vec![all.clone()], all });
-        let founded = Payload::Records([Record::ClusterFounded(cluster)].into());
-        let entry = |index, payload| Entry { id: EntryId { term: 0, index }, payload };
+    pub(crate) fn blank(owner: VoterId) -> Contents {
         Contents {
-            owner: founder,
-            vote: Vote { term: 0, candidate: founder, elected: true },
+            owner,
+            founding: None,
+            vote: Vote { term: 0, candidate: owner, elected: false },
             committed: None,
             snapshot: Snapshot::default(),
-            entries: [entry(0, members), entry(1, founded)].into(),
+            entries: VecDeque::new(),
         }
     }
 
     pub(crate) fn apply(&mut self, change: Change) {
         match change {
+            Change::Found(founding) => self.found(founding),
             Change::Vote(vote) => self.vote = vote,
             Change::Append(entry) => {
                 assert_eq!(entry.id.index, index_after(self.last()), "the log has no holes");
@@ -110,6 +135,8 @@ impl Contents {
                 assert!(index >= index_after(self.committed), "committed entries stay");
                 self.entries.truncate(self.position_of(index));
             }
+            // Raft may tell of a commit before the snapshot that holds it is stored.
+            Change::Committed(Some(id)) if !self.holds(id) => {}
             Change::Committed(committed) => self.committed = committed,
         }
     }
@@ -130,16 +157,16 @@ impl Contents {
     pub(crate) fn is_alone(&self) -> bool {
         let logged = self.entries.iter().filter_map(|entry| match &entry.payload {
             Payload::Members(members) => Some(members),
-            Payload::Blank | Payload::Records(_) => None,
+            Payload::Blank | Payload::Records { .. } => None,
         });
-        let mut members = logged.chain([&self.snapshot.members]).flat_map(|members| &members.all);
+        let mut members = logged.chain([&self.snapshot.members]).flat_map(|it| it.all.keys());
         members.next() == Some(&self.owner) && members.all(|member| *member == self.owner)
     }
 
     /// The same contents, less the entries that the snapshot covers.
     pub(crate) fn trimmed(&self) -> Contents {
         let entries = self.entries_from(index_after(self.snapshot.last)).cloned().collect();
-        Contents { entries, snapshot: self.snapshot.clone(), ..*self }
+        Contents { entries, snapshot: self.snapshot.clone(), founding: self.founding.clone(), ..*self }
     }
 
     /// The same contents, with every entry that is known to be committed moved into the snapshot.
@@ -153,8 +180,33 @@ impl Contents {
         contents
     }
 
+    fn found(&mut self, founding: Founding) {
+        let Founding { cluster, voters: all } = founding.clone();
+        assert!(self.founding.replace(founding).is_none(), "a node joins one cluster");
+        self.vote.candidate = *all.keys().next().expect("a cluster has a founder");
+        self.vote.elected = all.keys().eq([&self.owner]);
+        let members = Members { voters: vec![all.keys().copied().collect()], all };
+        let founded = Payload::Records { basis: 0, records: [Record::ClusterFounded(cluster)].into() };
+        let entry = |index, payload| Entry { id: EntryId { term: 0, index }, payload };
+        self.entries = [entry(0, Payload::Members(members)), entry(1, founded)].into();
+    }
+
+    fn holds(&self, id: EntryId) -> bool {
+        self.entries_from(id.index).next().is_some_and(|entry| entry.id == id)
+    }
+
     fn position_of(&self, index: u64) -> usize {
         self.entries.partition_point(|entry| entry.id.index < index)
+    }
+}
+
+impl Members {
+    pub(crate) fn is_voter(&self, id: VoterId) -> bool {
+        self.voters.iter().any(|voters| voters.contains(&id))
+    }
+
+    pub(crate) fn voter_ids(&self) -> Vec<VoterId> {
+        self.all.keys().copied().filter(|id| self.is_voter(*id)).collect()
     }
 }
 
@@ -168,7 +220,8 @@ impl Snapshot {
                 self.members = members.clone();
                 self.members_since = Some(entry.id);
             }
-            Payload::Records(records) => {
+            Payload::Records { basis, .. } if *basis != self.image.version() => {}
+            Payload::Records { records, .. } => {
                 let image = Arc::make_mut(&mut self.image);
                 records.iter().for_each(|record| image.replay(record));
                 image.set_version(entry.id.index);

@@ -9,6 +9,7 @@ use std::future::pending;
 use std::rc::Rc;
 use std::time::Duration;
 
+use ottla_config::NodeConfig;
 use ottla_machine::sync::{Promised, Signal, promise};
 use ottla_machine::{DiskError, DiskErrorKind, Io, probe};
 use ottla_wire::{ClusterId, DirectoryId};
@@ -40,34 +41,50 @@ struct State {
 }
 
 impl Store {
-    /// Recovers the store or founds a cluster. All that it then holds is durable.
+    /// Recovers the store or makes a new one. All that it then holds is durable.
     pub(crate) async fn open(io: &Io, options: &OpenOptions) -> Result<Store, OpenError> {
-        let (path, node) = (&options.directory, options.node_id);
+        let (path, node) = (&options.directory, options.node.node_id);
+        let has_nowhere_to_go = !options.founds_alone && options.node.cluster.seeds.is_empty();
         let (files, contents) = match Directory::read(io, path).await? {
             Some((_, Contents { owner, .. })) if owner.node != node => {
                 let directory = path.clone();
                 return Err(OpenError::OtherNode { directory, owner: owner.node, this: node });
             }
-            Some((directory, contents)) => directory.resume(contents).await?,
-            None if options.may_found => {
-                let founder = VoterId { node, disk: DirectoryId::from_random(io.random()) };
-                let cluster = ClusterId::from_random(io.random());
-                let contents = Contents::founding(founder, cluster);
-                let files = Files::found(io, path, &contents).await?;
-                tracing::info!(%cluster, "founded a new cluster");
-                (files, contents)
+            Some((_, Contents { founding: Some(Founding { cluster: found, .. }), .. }))
+                if let Some(data) = options.cluster.filter(|data| *data != found) =>
+            {
+                return Err(OpenError::OtherCluster { directory: path.clone(), found, data });
             }
-            None => return Err(OpenError::Blank),
+            None | Some((_, Contents { founding: None, .. })) if has_nowhere_to_go => {
+                return Err(OpenError::Blank);
+            }
+            Some((directory, contents)) => directory.resume(contents).await?,
+            None => {
+                let mut contents =
+                    Contents::blank(VoterId { node, disk: DirectoryId::from_random(io.random()) });
+                if options.founds_alone {
+                    contents.apply(found_alone(io, &options.node, contents.owner));
+                }
+                (Files::found(io, path, &contents).await?, contents)
+            }
         };
-        Ok(Store(Rc::new(State {
+        let snapshot_bytes = options.node.metadata_snapshot_bytes.max(1);
+        let store = Store(Rc::new(State {
             io: io.clone(),
             contents: RefCell::new(contents),
             unwritten: RefCell::default(),
             files: Mutex::new(files),
-            snapshot_bytes: options.snapshot_bytes.max(1),
-            bytes_to_snapshot: Cell::new(options.snapshot_bytes.max(1)),
+            snapshot_bytes,
+            bytes_to_snapshot: Cell::new(snapshot_bytes),
             appended: Signal::default(),
-        })))
+        }));
+        // An earlier start was left waiting for other nodes.
+        if options.founds_alone && store.contents().founding.is_none() {
+            let owner = store.contents().owner;
+            store.change(found_alone(io, &options.node, owner));
+            store.flush().await;
+        }
+        Ok(store)
     }
 
     pub(crate) fn contents(&self) -> Ref<'_, Contents> {
@@ -180,6 +197,13 @@ impl Store {
         });
         result
     }
+}
+
+fn found_alone(io: &Io, node: &NodeConfig, owner: VoterId) -> Change {
+    let cluster = ClusterId::from_random(io.random());
+    tracing::info!(%cluster, "founded a new cluster");
+    let seating = Seating { address: node.quorum_address(), may_vote: true, seat: Seat::Automatic };
+    Change::Found(Founding { cluster, voters: [(owner, seating)].into() })
 }
 
 impl State {

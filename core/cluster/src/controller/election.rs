@@ -1,0 +1,163 @@
+//! The rules that give one partition its ISR and its leader.
+
+use std::cmp::Reverse;
+
+use ottla_machine::probe;
+use ottla_wire::{BrokerId, Offset};
+
+use crate::{Doubt, Image, LogReport, Partition, Standing};
+
+/// What a topic's settings ask.
+#[derive(Clone, Copy)]
+pub(super) struct Policy {
+    pub(super) min_isr: usize,
+    pub(super) allows_unclean: bool,
+}
+
+/// An election that may have given up committed records, from this offset on.
+pub(super) struct PossibleLoss(pub(super) Offset);
+
+/// Brings a partition into line with the brokers' standing. Doing so twice changes nothing more.
+pub(super) fn settle(
+    partition: &mut Partition,
+    image: &Image,
+    policy: Policy,
+) -> Option<PossibleLoss> {
+    partition.leave_isr(|replica| !image.is_up(replica));
+    partition.reports.retain(|replica, _| image.is_up(*replica));
+    finish_reassignment(partition, policy);
+    partition.min_isr = policy.min_isr.min(established_replicas(partition));
+
+    let active = partition.isr.iter().filter(|replica| image.is_active(**replica)).count();
+    if active >= partition.min_isr {
+        partition.leave_isr(|replica| !image.is_active(replica));
+    }
+    let loss = elect(partition, image, policy);
+
+    let Partition { isr, eligible, last_known, .. } = partition;
+    let commits = isr.len() >= partition.min_isr;
+    eligible.retain(|replica| !commits && !isr.contains(replica));
+    last_known.retain(|replica, _| !commits && !isr.contains(replica));
+    if partition.leader.is_some() {
+        partition.reports.clear();
+    }
+    loss
+}
+
+/// A replica that is being added counts towards the minimum only once it has caught up.
+fn established_replicas(partition: &Partition) -> usize {
+    let catching_up = partition.adding().filter(|replica| !partition.isr.contains(replica));
+    partition.replicas.len() - catching_up.count()
+}
+
+fn finish_reassignment(partition: &mut Partition, policy: Policy) {
+    let target = partition.target();
+    let in_sync = target.iter().filter(|replica| partition.isr.contains(replica)).count();
+    if partition.reassignment.is_some()
+        && partition.adding().all(|replica| partition.isr.contains(&replica))
+        && in_sync >= policy.min_isr.min(target.len())
+    {
+        probe!("reassignment finished");
+        partition.keep_only(target.to_vec());
+    }
+}
+
+fn elect(partition: &mut Partition, image: &Image, policy: Policy) -> Option<PossibleLoss> {
+    let best_of = |candidates: &[BrokerId]| {
+        let up = partition.replicas.iter().filter(|id| candidates.contains(id) && image.is_up(**id));
+        up.copied().min_by_key(|id| (image.standing(*id), Some(*id) != partition.leader))
+    };
+    if let Some(member) = best_of(&partition.isr) {
+        partition.leader = Some(member);
+    } else if let Some(eligible) = best_of(&partition.eligible) {
+        probe!("eligible replica elected");
+        lead_alone(partition, eligible);
+    } else if let [only] = partition.replicas[..] {
+        return elect_only_replica(partition, image, only);
+    } else {
+        return compare_logs(partition, image, policy);
+    }
+    None
+}
+
+fn lead_alone(partition: &mut Partition, replica: BrokerId) {
+    (partition.leader, partition.isr) = (Some(replica), vec![replica]);
+}
+
+/// There is no other log to compare it with.
+fn elect_only_replica(
+    partition: &mut Partition,
+    image: &Image,
+    only: BrokerId,
+) -> Option<PossibleLoss> {
+    image.is_up(only).then(|| lead_alone(partition, only))?;
+    (partition.last_known.get(&only) == Some(&Doubt::Lost)).then_some(PossibleLoss(Offset(0)))
+}
+
+/// Each candidate once held every committed record, and fewer than `min_isr` may have lost any. So
+/// among that many of them one is whole, and the greatest log is no less than that one.
+///
+/// To take the first that returns would not do:
+///
+/// 1. A and B acknowledge a record, and both lose power. A had not synced it, or loses its disk.
+/// 2. A returns first, and leads.
+/// 3. B returns, and cuts the record to match A.
+fn compare_logs(partition: &mut Partition, image: &Image, policy: Policy) -> Option<PossibleLoss> {
+    let Partition { replicas, eligible, last_known, reports, .. } = &*partition;
+    let has_reported = |replica: &BrokerId| reports.contains_key(replica);
+    if !replicas.iter().all(|replica| has_reported(replica) || !image.is_up(*replica)) {
+        return None;
+    }
+    let lost = last_known.values().filter(|doubt| **doubt == Doubt::Lost).count();
+    let intact = last_known.iter().filter(|(id, doubt)| **doubt < Doubt::Lost && has_reported(id));
+    let intact = intact.count();
+    let has_enough = lost + intact >= partition.min_isr.min(eligible.len() + last_known.len());
+    if has_enough && intact > 0 {
+        probe!("leader elected by comparing logs");
+        elect_greatest_log(partition);
+        return None;
+    }
+    // With every copy that counted gone, waiting can bring nothing but another stale one.
+    let is_all_seen = replicas.iter().all(|id| has_reported(id) || image.broker(*id).is_none());
+    let may_be_mended = reports.values().any(|report| *report == LogReport::Damaged);
+    match policy.allows_unclean || (is_all_seen && !may_be_mended) {
+        true => elect_uncleanly(partition),
+        false => None,
+    }
+}
+
+/// Makes the greatest log that has been reported the truth.
+pub(super) fn elect_uncleanly(partition: &mut Partition) -> Option<PossibleLoss> {
+    let end = elect_greatest_log(partition)?;
+    probe!("unclean election");
+    partition.eligible.clear();
+    partition.last_known.clear();
+    Some(PossibleLoss(end))
+}
+
+/// Gives that log's end.
+fn elect_greatest_log(partition: &mut Partition) -> Option<Offset> {
+    let reported = |replica: &BrokerId| Some((*replica, *partition.reports.get(replica)?));
+    let reports = partition.replicas.iter().filter_map(reported);
+    let (replica, LogReport::Whole { end, .. }) = reports.min_by_key(|(_, it)| Reverse(*it))? else {
+        return None;
+    };
+    lead_alone(partition, replica);
+    Some(end)
+}
+
+impl Image {
+    fn standing(&self, id: BrokerId) -> Standing {
+        self.broker(id).map_or(Standing::Fenced, |broker| broker.standing)
+    }
+
+    /// Whether the broker is registered, and heard from.
+    pub fn is_up(&self, id: BrokerId) -> bool {
+        self.standing(id) < Standing::Fenced
+    }
+
+    /// Whether the broker may join an ISR.
+    pub fn is_active(&self, id: BrokerId) -> bool {
+        self.standing(id) == Standing::Active
+    }
+}

@@ -1,0 +1,69 @@
+//! Tells the voters that this node is there. Their answers say who they are and who leads.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
+use std::rc::Rc;
+
+use futures_util::future::select;
+use ottla_machine::Flow;
+
+use super::State;
+use crate::peers::{PeerError, Request, Response, Status};
+use crate::sessions::Heartbeat;
+
+/// What came of the latest heartbeat to each address.
+pub(super) type Contacts = BTreeMap<String, Result<Status, PeerError>>;
+
+pub(super) async fn run(state: Rc<State>) {
+    let mut senders = BTreeMap::<String, Flow>::new();
+    loop {
+        let targets = targets(&state);
+        senders.retain(|address, _| targets.contains(address));
+        state.contacts.borrow_mut().retain(|address, _| targets.contains(address));
+        for address in targets {
+            let send = || state.io.spawn_owned(keep_sending(state.clone(), address.clone()));
+            senders.entry(address.clone()).or_insert_with(send);
+        }
+        state.heard.notified().await;
+    }
+}
+
+/// The voters that this node knows of, and the leader that they name. Until one of them says that
+/// it leads, the seeds too.
+fn targets(state: &State) -> BTreeSet<String> {
+    let contacts = state.contacts.borrow();
+    let answers = || contacts.values().flatten();
+    let mut targets = BTreeSet::from([state.peers.own.address.clone()]);
+    targets.extend(answers().filter_map(|status| status.leader.clone()));
+    if let Some(members) = state.quorum().map(|quorum| quorum.members()) {
+        let address = |node| state.sessions.address(node);
+        let voters = members.all.iter().filter(|(id, _)| members.is_voter(**id));
+        targets.extend(voters.map(|(id, it)| address(id.node).unwrap_or(it.address.clone())));
+    }
+    if answers().all(|status| status.verdict.is_none()) {
+        targets.extend(state.node.cluster.seeds.iter().cloned());
+    }
+    targets
+}
+
+async fn keep_sending(state: Rc<State>, address: String) {
+    let interval = state.node.cluster.heartbeat_interval;
+    loop {
+        let has_news = state.has_news.notified();
+        let heartbeat = Heartbeat {
+            from: state.peers.own.clone(),
+            may_vote: state.node.cluster.is_controller,
+            published: state.published.get(),
+            wants_relief: state.wants_relief.get(),
+        };
+        let outcome = match state.call(&address, Request::Heartbeat(heartbeat)).await {
+            Ok(Response::Heartbeat(status)) => Ok(status),
+            Ok(_) => Err(PeerError::NoAnswer),
+            Err(error) => Err(error),
+        };
+        state.contacts.borrow_mut().insert(address.clone(), outcome);
+        state.heard.notify();
+        let pause = if state.quorum().is_some() { interval } else { interval / 4 };
+        select(has_news, pin!(state.io.sleep(pause))).await;
+    }
+}
