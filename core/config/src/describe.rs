@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use crate::layers::{Candidate, Layers, Source};
+use crate::layers::{Layers, Source};
 use crate::setting::{Change, Kind, Origin, Setting, Support};
 use crate::table::{self, BROKER, TOPIC};
 use crate::{BrokerConfig, Overrides};
@@ -92,14 +92,8 @@ impl Description {
 fn describe(layers: Layers<'_>, setting: &'static Setting) -> Description {
     let sensitive = setting.kind == Kind::Password;
     let value = layers.value(setting).filter(|_| !sensitive).map(|value| value.to_string());
-    // Kafka names only a topic setting's first stand-in: it calls `retention.ms` a default even
-    // when `log.retention.hours` gives the value.
-    let is_named = |say: &Candidate<'_>| {
-        say.setting.name == setting.name || setting.inherits.first() == Some(&say.setting.name)
-    };
     let synonyms: Vec<_> = layers
-        .candidates(setting)
-        .filter(is_named)
+        .synonyms(setting)
         .map(|say| Synonym {
             name: say.setting.name.into(),
             value: match say.source {

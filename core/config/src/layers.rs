@@ -59,6 +59,25 @@ impl<'a> Layers<'a> {
         own.into_iter().chain(names.iter().flat_map(move |name| self.on_broker(BROKER.row(name))))
     }
 
+    /// The says that Kafka describes: place by place, from the first that is under the strongest
+    /// name. So it calls `retention.ms` a default even when `log.retention.hours` gives the value.
+    pub(crate) fn synonyms(self, setting: &'static Setting) -> impl Iterator<Item = Candidate<'a>> {
+        let from_own_name = |topic: &'static Setting| {
+            Some(&topic.inherits[topic.inherits.iter().position(|name| *name == setting.name)?..])
+        };
+        let names = match self.topic {
+            Some(_) => setting.inherits,
+            None => {
+                TOPIC.iter().find_map(from_own_name).unwrap_or(std::slice::from_ref(&setting.name))
+            }
+        };
+        let mut says: Vec<_> =
+            names.iter().flat_map(|name| self.on_broker(BROKER.row(name))).collect();
+        says.sort_by_key(|say| say.source as u8);
+        let own = self.candidates(setting).take_while(|say| say.source == Source::Topic);
+        own.chain(says.into_iter().skip_while(|say| say.setting.name != names[0]))
+    }
+
     fn on_broker(self, setting: &'static Setting) -> impl Iterator<Item = Candidate<'a>> {
         let places = [
             (self.broker, Source::Broker),

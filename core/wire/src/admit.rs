@@ -161,7 +161,7 @@ impl AdmittedBatch {
 }
 
 /// The field's one batch. As in Kafka, a piece of another after it is dropped.
-fn only_batch(records: &[u8]) -> Result<&[u8], Rejection> {
+pub fn only_batch(records: &[u8]) -> Result<&[u8], Rejection> {
     let batch = whole_batch(records)?.ok_or_else(|| invalid("the records hold no whole batch"))?;
     if batch[MAGIC_AT] != MAGIC {
         return Err(BatchError::Magic(batch[MAGIC_AT]).into());

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::{ApiKey, ProduceRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::buf::{ByteBuf, NotEnoughBytesError};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
@@ -17,6 +17,9 @@ pub const MAX_REQUEST_ARRAY_LEN: usize = 1 << 17;
 
 /// A fetch from as many partitions as a request can name has about twice its fields.
 const MAX_RESPONSE_FIELDS: usize = 8 * MAX_REQUEST_FIELDS;
+
+/// After the API, its version, the correlation id and the length of the client's id.
+const CLIENT_ID_AT: usize = 10;
 
 /// Why bytes are not a message, or a message has no bytes in some version.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,7 +45,19 @@ pub fn decode_request_header(frame: &mut Bytes) -> Result<RequestHeader, WireErr
         .ok()
         .filter(|key| (key.valid_versions().min..=key.valid_versions().max).contains(&version))
         .map_or(1, |key| key.request_header_version(version));
+    mend_client_id(frame);
     decode(frame, header_version, MAX_REQUEST_FIELDS)
+}
+
+/// Kafka takes any bytes for a client's id. Of one that is not UTF-8, only the ASCII is kept.
+fn mend_client_id(frame: &mut Bytes) {
+    let Some(&[.., high, low]) = frame.first_chunk::<CLIENT_ID_AT>() else { return };
+    let id = CLIENT_ID_AT..CLIENT_ID_AT + i16::from_be_bytes([high, low]).max(0) as usize;
+    if frame.get(id.clone()).is_some_and(|id| str::from_utf8(id).is_err()) {
+        let mut mended = BytesMut::from(std::mem::take(frame));
+        mended[id].iter_mut().filter(|byte| !byte.is_ascii()).for_each(|byte| *byte = b'?');
+        *frame = mended.freeze();
+    }
 }
 
 /// Decodes a request's body. Strings and records share the frame's memory, and what else is

@@ -16,7 +16,7 @@ mod varint;
 
 pub use admit::{
     Admission, AdmittedBatch, BatchPolicy, MAX_INFLATED_REQUEST_BYTES, MAX_RECORD_ERRORS,
-    Rejection, admit,
+    Rejection, admit, only_batch,
 };
 pub use batch::{
     BATCH_HEADER_BYTES, BatchError, BatchHeader, ProducerStamp, TimestampType, sequence_after,

@@ -11,12 +11,19 @@ use ottla_cluster::AdvanceLogStart;
 use ottla_replication::Leader;
 use ottla_wire::{ErrorCode, Offset, PartitionId};
 
-use super::Call;
+use super::{Call, repeats};
 use crate::routing;
 
 const UP_TO_HIGH_WATERMARK: i64 = -1;
 
-pub(super) async fn handle(call: &Call, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+pub(super) async fn handle(
+    call: &Call,
+    mut request: DeleteRecordsRequest,
+) -> DeleteRecordsResponse {
+    repeats::merge_topics(&mut request.topics, |topic| topic.name.clone(), |it| &mut it.partitions);
+    for topic in &mut request.topics {
+        repeats::merge(&mut topic.partitions, |it| it.partition_index, |kept, last| *kept = last);
+    }
     let (broker, image) = (&call.broker, call.broker.image());
     let questions = request.topics.iter().flat_map(|topic| {
         let found = routing::by_name(&image, &topic.name);

@@ -23,7 +23,8 @@ pub(super) async fn handle(
         let found = routing::by_name(&image, &topic.name);
         topic.partition_indexes.iter().map(move |index| {
             topic_name::check(&topic.name)?;
-            Ok((broker.route(found, *index)?, ()))
+            let topic = found.map_err(|code| ApiError::new(code, "There is no such topic."))?;
+            Ok((broker.route(Ok(topic), *index)?, ()))
         })
     });
     let mut answers = broker.ask_leaders(questions.collect(), describe).await.into_iter();

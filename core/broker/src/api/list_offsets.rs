@@ -1,7 +1,9 @@
 //! ListOffsets: a partition's first or last offset, or the offset for a time.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use kafka_protocol::messages::list_offsets_request::ListOffsetsTopic;
 use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
@@ -9,9 +11,8 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use ottla_replication::{Leader, error_code};
 use ottla_storage::Found;
 use ottla_wire::{ErrorCode, LeaderEpoch, Timestamp};
-use rustc_hash::FxHashMap;
 
-use super::Call;
+use super::{Call, named_epoch, reads_committed, repeats};
 use crate::routing;
 
 #[derive(Clone, Copy)]
@@ -24,27 +25,31 @@ enum Query {
     Tiered,
 }
 
-pub(super) async fn handle(call: &Call, request: ListOffsetsRequest) -> ListOffsetsResponse {
+pub(super) async fn handle(call: &Call, mut request: ListOffsetsRequest) -> ListOffsetsResponse {
     let (broker, image) = (&call.broker, call.broker.image());
-    let asked = || {
-        request
-            .topics
-            .iter()
-            .flat_map(|topic| topic.partitions.iter().map(move |p| (&topic.name, p)))
-    };
-    let mut times_named = FxHashMap::<_, usize>::default();
-    asked().for_each(|(name, partition)| {
-        *times_named.entry((name, partition.partition_index)).or_default() += 1
-    });
-    let questions = asked().map(|(name, partition)| {
-        if times_named[&(name, partition.partition_index)] > 1 {
-            return Err(ErrorCode::InvalidRequest);
-        }
-        let query = Query::parse(partition.timestamp, call.version)?;
-        let route = broker.route(routing::by_name(&image, name), partition.partition_index)?;
-        Ok((route, (LeaderEpoch::from_wire(partition.current_leader_epoch), query)))
-    });
-    let mut answers = broker.ask_leaders(questions.collect(), look_up).await.into_iter();
+    repeats::merge_topics(&mut request.topics, |topic| topic.name.clone(), |it| &mut it.partitions);
+    let mut questions = Vec::new();
+    for ListOffsetsTopic { name, partitions, .. } in &mut request.topics {
+        let mut repeated = BTreeSet::new();
+        repeats::merge(
+            partitions,
+            |it| it.partition_index,
+            |it, _| {
+                repeated.insert(it.partition_index);
+            },
+        );
+        let found = routing::by_name(&image, name);
+        questions.extend(partitions.iter().map(|partition| {
+            reads_committed(request.isolation_level)?;
+            if repeated.contains(&partition.partition_index) {
+                return Err(ErrorCode::InvalidRequest);
+            }
+            let query = Query::parse(partition.timestamp, call.version)?;
+            let route = broker.route(found, partition.partition_index)?;
+            Ok((route, (named_epoch(partition.current_leader_epoch), query)))
+        }));
+    }
+    let mut answers = broker.ask_leaders(questions, look_up).await.into_iter();
 
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut answers).map(|(partition, found)| {
@@ -83,6 +88,8 @@ async fn look_up(
         Query::Time(time) => log.find_time(time, leader.high_watermark()).await,
         Query::GreatestTimestamp => match log.find_greatest_time().await {
             Ok(Some(found)) => log.wait_committed(found.offset + 1).await.map(|()| Some(found)),
+            // No record has a timestamp, so the first has the greatest.
+            Ok(None) if log.start() < leader.high_watermark() => at(log.start()),
             nothing => nothing,
         },
     }

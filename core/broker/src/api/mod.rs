@@ -19,6 +19,7 @@ mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
 mod produce;
+mod repeats;
 mod topic_changes;
 
 use std::ops::RangeInclusive;
@@ -29,7 +30,9 @@ use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request};
 use ottla_machine::Chunk;
-use ottla_wire::{ErrorCode, WireError, decode_body, decode_request_header, encode_response};
+use ottla_wire::{
+    ErrorCode, LeaderEpoch, WireError, decode_body, decode_request_header, encode_response,
+};
 
 pub(crate) use self::fetch::FetchSessions;
 pub(crate) use self::init_producer_id::ProducerIds;
@@ -139,6 +142,19 @@ fn start_in_turn<R: Request + 'static>(
     let request = decode_body(body, call.version)?;
     let reply = Box::pin(async move { call.reply(&handle(&call, request).await) });
     Ok(Started { may_overlap: false, reply })
+}
+
+/// An epoch in ListOffsets or OffsetForLeaderEpoch. Unlike in Fetch, only -1 stands for none.
+fn named_epoch(epoch: i32) -> Option<LeaderEpoch> {
+    (epoch != -1).then_some(LeaderEpoch(epoch))
+}
+
+/// Whether an isolation level is `read_committed`, if it is either of the two.
+fn reads_committed(isolation_level: i8) -> Result<bool, ErrorCode> {
+    match isolation_level {
+        0 | 1 => Ok(isolation_level == 1),
+        _ => Err(ErrorCode::InvalidRequest),
+    }
 }
 
 impl Call {

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpoch
 use ottla_replication::Leader;
 use ottla_wire::{ErrorCode, LeaderEpoch, Offset};
 
-use super::Call;
+use super::{Call, named_epoch};
 use crate::routing;
 
 pub(super) async fn handle(
@@ -21,7 +21,7 @@ pub(super) async fn handle(
         let found = routing::by_name(&image, &topic.topic);
         topic.partitions.iter().map(move |partition| {
             let epochs = [partition.current_leader_epoch, partition.leader_epoch];
-            Ok((broker.route(found, partition.partition)?, epochs.map(LeaderEpoch::from_wire)))
+            Ok((broker.route(found, partition.partition)?, epochs.map(named_epoch)))
         })
     });
     let mut answers = broker.ask_leaders(questions.collect(), end_of_epoch).await.into_iter();

@@ -12,11 +12,11 @@ use kafka_protocol::protocol::StrBytes;
 use ottla_machine::Io;
 use ottla_replication::{Appended, Leader};
 use ottla_wire::{
-    Admission, AdmittedBatch, ApiError, ErrorCode, Offset, Rejection, Timestamp, WireError, admit,
-    decode_body,
+    Admission, AdmittedBatch, ApiError, BATCH_HEADER_BYTES, ErrorCode, Offset, Rejection,
+    Timestamp, WireError, admit, decode_body, only_batch,
 };
 
-use super::{Call, Started};
+use super::{Call, Started, repeats};
 use crate::connection::Closing;
 use crate::routing::{self, Lookup, Route};
 
@@ -32,7 +32,9 @@ struct Failure {
 
 /// Every batch is on its way before this returns, so pipelined requests keep their order.
 pub(super) fn start(call: Call, body: Bytes) -> Result<Started, WireError> {
-    let ProduceRequest { acks, topic_data, .. } = decode_body(body, call.version)?;
+    let ProduceRequest { acks, mut topic_data, .. } = decode_body(body, call.version)?;
+    let identity = |topic: &TopicProduceData| (topic.topic_id, topic.name.clone());
+    repeats::merge_topics(&mut topic_data, identity, |topic| &mut topic.partition_data);
     let image = call.broker.image();
     let mut admission = Admission::new(call.version, call.broker.io.wall_clock());
     let mut batches = Vec::new();
@@ -80,6 +82,7 @@ pub(super) fn start(call: Call, body: Bytes) -> Result<Started, WireError> {
     Ok(Started { may_overlap: true, reply })
 }
 
+/// A batch that is refused goes to its leader all the same, to learn the start of the log.
 fn check(
     call: &Call,
     admission: &mut Admission,
@@ -87,7 +90,7 @@ fn check(
     topic: Lookup<'_>,
     index: i32,
     records: Option<Bytes>,
-) -> Result<(Route, AdmittedBatch), Failure> {
+) -> Result<(Route, Result<AdmittedBatch, Rejection>), Failure> {
     let broker = &call.broker;
     let route = broker.route(topic, index)?;
     if !(-1..=1).contains(&acks) {
@@ -97,29 +100,50 @@ fn check(
         .partitions
         .config(route.partition.topic)
         .ok_or(ErrorCode::UnknownTopicOrPartition)?;
-    let batch = admit(&records.unwrap_or_default(), admission, &config.batch)
-        .map_err(|rejection| Failure { rejection, log_start: None })?;
-    if batch.header().is_transactional {
-        return Err(
-            ApiError::new(ErrorCode::InvalidTxnState, "Ottla has no transactions yet").into()
-        );
+    let records = records.unwrap_or_default();
+    match admit(&records, admission, &config.batch) {
+        Ok(batch) if batch.header().is_transactional => {
+            let code = ErrorCode::TransactionalIdAuthorizationFailed;
+            Err(ApiError::new(code, "Ottla has no transactions yet").into())
+        }
+        Err(rejection) if !only_batch(&records).is_ok_and(|it| it.len() >= BATCH_HEADER_BYTES) => {
+            Err(Failure { rejection, log_start: None })
+        }
+        batch => Ok((route, batch)),
     }
-    Ok((route, batch))
 }
 
 /// With one replica, `acks=1` waits for what `acks=all` does.
 fn append(
     leader: Rc<Leader>,
-    batch: AdmittedBatch,
+    batch: Result<AdmittedBatch, Rejection>,
 ) -> impl Future<Output = Result<Stored, Failure>> {
-    let appended = leader.append(batch, Io::current().wall_clock());
+    let appended = batch.and_then(|batch| {
+        let appended = leader.append(batch, Io::current().wall_clock());
+        appended.map_err(|error| Rejection { error, records: Vec::new() })
+    });
     async move {
         let log_start = leader.log().start();
-        let appended =
-            appended.map_err(|error| Failure { log_start: Some(log_start), ..error.into() })?;
+        let appended = appended.map_err(|rejection| Failure {
+            log_start: tells_log_start(rejection.error.code).then_some(log_start),
+            rejection,
+        })?;
         leader.committed(appended).await?;
         Ok(Stored { appended, log_start })
     }
+}
+
+/// Whether Kafka gives the start of the log beside this refusal of a batch.
+fn tells_log_start(error: ErrorCode) -> bool {
+    !matches!(
+        error,
+        ErrorCode::CorruptMessage
+            | ErrorCode::KafkaStorageError
+            | ErrorCode::MessageTooLarge
+            | ErrorCode::RecordListTooLarge
+            | ErrorCode::UnknownTopicOrPartition
+            | ErrorCode::UnsupportedCompressionType
+    )
 }
 
 fn fill(call: &Call, answer: &mut PartitionProduceResponse, outcome: Result<Stored, Failure>) {

@@ -1,13 +1,12 @@
 //! What CreateTopics, CreatePartitions and DeleteTopics have in common.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use kafka_protocol::protocol::StrBytes;
 use ottla_cluster::Operation;
 use ottla_wire::{ApiError, ErrorCode};
 
+use super::repeats;
 use crate::broker::Broker;
 
 /// Keeps the first item of each key, in order. One whose key came again is paired with an error,
@@ -16,19 +15,13 @@ pub(super) fn refuse_repeats<T, K: Ord>(
     items: impl IntoIterator<Item = T>,
     key: impl Fn(&T) -> K,
 ) -> Vec<(T, Result<(), ApiError>)> {
-    let (mut kept, mut places) = (Vec::new(), BTreeMap::new());
-    for item in items {
-        match places.entry(key(&item)) {
-            Entry::Vacant(place) => {
-                place.insert(kept.len());
-                kept.push((item, Ok(())));
-            }
-            Entry::Occupied(place) => {
-                let message = "The request names this topic more than once.";
-                kept[*place.get()].1 = Err(ApiError::new(ErrorCode::InvalidRequest, message));
-            }
-        }
-    }
+    let mut kept = items.into_iter().map(|item| (item, Ok(()))).collect();
+    let message = "The request names this topic more than once.";
+    repeats::merge(
+        &mut kept,
+        |(item, _)| key(item),
+        |(_, once), _| *once = Err(ApiError::new(ErrorCode::InvalidRequest, message)),
+    );
     kept
 }
 

@@ -2,10 +2,9 @@
 
 use bytes::{BufMut, Bytes};
 use ottla_machine::Chunk;
-use ottla_wire::{ErrorCode, Pieces};
+use ottla_wire::{BrokerId, ErrorCode, Pieces};
 
-use super::Outcome;
-use super::read::TopicKey;
+use super::read::{Fetched, TopicKey, Wanted};
 use super::session::Answer;
 use crate::api::Call;
 
@@ -33,7 +32,10 @@ pub(super) fn response(
         out.put_len(Some(topic.len()), 4);
         for (wanted, outcome) in topic {
             out.open.put_i32(wanted.index);
-            put_partition(&mut out, call, read_committed, outcome);
+            match outcome {
+                Ok(fetched) => put_fetched(&mut out, call.version, read_committed, fetched),
+                Err(error) => put_error(&mut out, call, wanted, *error),
+            }
         }
         out.end_struct();
     }
@@ -46,31 +48,9 @@ pub(super) fn response(
     chunks
 }
 
-fn put_partition(
-    out: &mut Pieces<Chunk>,
-    call: &Call,
-    read_committed: bool,
-    outcome: &mut Outcome,
-) {
-    out.open.put_i16(outcome.as_ref().err().map_or(0, |error| call.for_version(*error, 6).code()));
-    let fetched = outcome.as_mut().ok();
-    let (high_watermark, log_start) = fetched
-        .as_ref()
-        .map_or((-1, -1), |fetched| (fetched.high_watermark.0, fetched.log_start.0));
-    out.open.put_i64(high_watermark);
-    out.open.put_i64(high_watermark); // the last stable offset, since no transaction is ever open
-    if call.version >= 5 {
-        out.open.put_i64(log_start);
-    }
-    out.put_len((read_committed && fetched.is_some()).then_some(0), 4); // aborted transactions
-    if call.version >= 11 {
-        out.open.put_i32(-1); // preferred replica
-    }
-    // Some clients fail on null records before they have read the error.
-    let Some(fetched) = fetched else {
-        out.put_len(Some(0), 4);
-        return out.end_struct();
-    };
+fn put_fetched(out: &mut Pieces<Chunk>, version: i16, read_committed: bool, fetched: &mut Fetched) {
+    out.open.put_i16(0);
+    put_state(out, version, fetched.high_watermark.0, fetched.log_start.0, read_committed);
     out.put_len(Some(fetched.records.len), 4);
     out.put_shared(fetched.records.chunks.drain(..));
     let Some((epoch, end)) = fetched.diverging else { return out.end_struct() };
@@ -78,4 +58,45 @@ fn put_partition(
     out.open.put_i32(epoch.0);
     out.open.put_i64(end.0);
     out.end_struct();
+}
+
+fn put_error(out: &mut Pieces<Chunk>, call: &Call, wanted: &Wanted, error: ErrorCode) {
+    out.open.put_i16(call.for_version(error, 6).code());
+    let is_unknown =
+        matches!(error, ErrorCode::UnknownTopicOrPartition | ErrorCode::UnknownTopicId);
+    put_state(out, call.version, -1, -1, is_unknown);
+    // Some clients fail on null records before they have read the error.
+    out.put_len(Some(0), 4);
+
+    let is_misdirected =
+        matches!(error, ErrorCode::NotLeaderOrFollower | ErrorCode::FencedLeaderEpoch);
+    let image = call.broker.image();
+    let partition = (wanted.find(&image).ok())
+        .filter(|_| is_misdirected && call.version >= 16)
+        .and_then(|topic| topic.partitions.get(wanted.index as usize));
+    let Some(partition) = partition else { return out.end_struct() };
+    out.open.put_slice(&[1, 1, 9]); // one tagged field, with tag 1 and 9 bytes
+    out.open.put_i32(BrokerId::to_wire(partition.leader));
+    out.open.put_i32(partition.leader_epoch.0);
+    out.end_struct();
+}
+
+/// What lies between a partition's error and its records. Its list of aborted transactions is null
+/// unless it `lists_aborted`.
+fn put_state(
+    out: &mut Pieces<Chunk>,
+    version: i16,
+    high_watermark: i64,
+    log_start: i64,
+    lists_aborted: bool,
+) {
+    out.open.put_i64(high_watermark);
+    out.open.put_i64(high_watermark); // the last stable offset, since no transaction is ever open
+    if version >= 5 {
+        out.open.put_i64(log_start);
+    }
+    out.put_len(lists_aborted.then_some(0), 4);
+    if version >= 11 {
+        out.open.put_i32(-1); // preferred replica
+    }
 }

@@ -4,21 +4,21 @@ mod encode;
 mod read;
 mod session;
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::FetchRequest;
-use ottla_machine::probe;
+use ottla_machine::{Instant, probe};
 use ottla_wire::{ErrorCode, WireError, decode_body};
 
 use self::read::{Fetched, Wanted};
 pub(crate) use self::session::FetchSessions;
-use super::{Call, Reply, Started};
+use super::{Call, Reply, Started, reads_committed};
+use crate::broker::Broker;
 use crate::watch;
 
 type Outcome = Result<Fetched, ErrorCode>;
-
-const READ_COMMITTED: i8 = 1;
 
 pub(super) fn start(call: Call, body: Bytes) -> Result<Started, WireError> {
     let request = decode_body(body, call.version)?;
@@ -26,25 +26,47 @@ pub(super) fn start(call: Call, body: Bytes) -> Result<Started, WireError> {
 }
 
 async fn handle(call: Call, request: FetchRequest) -> Reply {
-    let sessions = &call.broker.fetch_sessions;
+    let terms = Terms::of(&call, &request);
+    let read_committed = reads_committed(request.isolation_level) == Ok(true);
     let answer = async {
-        let round = sessions.begin(&call, &request)?;
-        let outcomes = poll(&call, &request, &round.wanted).await;
-        sessions.finish(round, outcomes)
+        let round = session::begin(&call, request).await?;
+        let outcomes = match terms {
+            Ok(terms) => poll(&call.broker, terms, &round.wanted).await,
+            Err(error) => round.wanted.iter().map(|_| Err(error)).collect(),
+        };
+        session::finish(&call, round, outcomes).await
     };
-    Ok(encode::response(&call, request.isolation_level == READ_COMMITTED, answer.await))
+    Ok(encode::response(&call, read_committed, answer.await))
+}
+
+/// How much a fetch wants, and by when.
+struct Terms {
+    deadline: Instant,
+    min_bytes: usize,
+    max_bytes: usize,
+}
+
+impl Terms {
+    /// An error is that of every partition.
+    fn of(call: &Call, request: &FetchRequest) -> Result<Terms, ErrorCode> {
+        reads_committed(request.isolation_level)?;
+        // A partition has no replica but its leader.
+        if request.replica_id.0.max(request.replica_state.replica_id.0) >= 0 {
+            return Err(ErrorCode::NotLeaderOrFollower);
+        }
+        let limit = call.broker.config().fetch_max_bytes;
+        let wait = Duration::from_millis(request.max_wait_ms.max(0) as u64);
+        Ok(Terms {
+            deadline: call.broker.io.now() + wait,
+            min_bytes: (request.min_bytes.max(0) as usize).min(limit),
+            max_bytes: (request.max_bytes.max(0) as usize).min(limit),
+        })
+    }
 }
 
 /// Reads until there is enough to answer with, or the client's wait is over.
-async fn poll(call: &Call, request: &FetchRequest, wanted: &[Wanted]) -> Vec<Outcome> {
-    let broker = &call.broker;
-    let deadline = broker.io.now() + Duration::from_millis(request.max_wait_ms.max(0) as u64);
-    let max_bytes = (request.max_bytes.max(0) as usize).min(broker.config().fetch_max_bytes);
-    let min_bytes = (request.min_bytes.max(0) as usize).min(broker.config().fetch_max_bytes);
-    // A partition has no replica but its leader.
-    if request.replica_id.0.max(request.replica_state.replica_id.0) >= 0 {
-        return wanted.iter().map(|_| Err(ErrorCode::NotLeaderOrFollower)).collect();
-    }
+async fn poll(broker: &Rc<Broker>, terms: Terms, wanted: &[Wanted]) -> Vec<Outcome> {
+    let Terms { deadline, min_bytes, max_bytes } = terms;
     loop {
         let outcomes = read::all(broker, wanted, max_bytes).await;
         if is_enough(&outcomes, min_bytes) || broker.io.now() >= deadline {

@@ -1,8 +1,10 @@
 //! One pass over the partitions of a fetch.
 
 use std::rc::Rc;
+use std::slice;
 use std::sync::Arc;
 
+use ottla_cluster::Image;
 use ottla_replication::{Leader, error_code};
 use ottla_storage::{Read, ReadLimits, Records};
 use ottla_wire::{ErrorCode, LeaderEpoch, Offset};
@@ -10,12 +12,14 @@ use uuid::Uuid;
 
 use super::Outcome;
 use crate::broker::Broker;
-use crate::routing::{self, Route};
+use crate::routing::{self, Lookup, Route};
 
 /// One partition of a fetch.
 #[derive(Clone)]
 pub(super) struct Wanted {
     pub(super) topic: TopicKey,
+    /// The name of the topic that had the key's id when the partition was first asked for.
+    pub(super) name_of_id: Option<Arc<str>>,
     pub(super) index: i32,
     pub(super) position: Position,
 }
@@ -45,32 +49,60 @@ pub(super) struct Fetched {
     pub(super) records: Records,
 }
 
+impl Wanted {
+    /// A session that outlives its topic is told whether another has taken the name.
+    pub(super) fn find<'a>(&self, image: &'a Image) -> Lookup<'a> {
+        match &self.topic {
+            TopicKey::Name(name) => routing::by_name(image, name),
+            TopicKey::Id(id) => routing::by_id(image, *id).or_else(|unknown| {
+                let successor = routing::by_name(image, self.name_of_id.as_ref().ok_or(unknown)?)?;
+                Err(match (0..successor.partitions.len() as i32).contains(&self.index) {
+                    true => ErrorCode::InconsistentTopicId,
+                    false => ErrorCode::UnknownTopicOrPartition,
+                })
+            }),
+        }
+    }
+}
+
 /// Gives at most `max_bytes` in all, but always the first batch that there is.
 pub(super) async fn all(broker: &Rc<Broker>, wanted: &[Wanted], max_bytes: usize) -> Vec<Outcome> {
-    let image = broker.image();
-    let question = |wanted: &Wanted| {
-        let topic = match &wanted.topic {
-            TopicKey::Name(name) => routing::by_name(&image, name),
-            TopicKey::Id(id) => routing::by_id(&image, *id),
-        };
-        broker.route(topic, wanted.index).map(|route| (route, (route, wanted.position)))
-    };
-    let mut allowance = Allowance { bytes_left: max_bytes, is_untouched: true };
-    let read =
-        move |leader: Rc<Leader>, (route, position)| allowance.read(&leader, route, position);
-    let mut outcomes = broker.ask_leaders(wanted.iter().map(question).collect(), read).await;
+    let whole = Allowance { bytes_left: max_bytes, is_untouched: true };
+    let mut outcomes = by_shard(broker, wanted, whole).await;
 
-    // Each shard has read as if it were alone.
-    let mut total = 0;
+    // Each shard has read as if it were alone. The first partition that is too much is read again,
+    // to fill the reply.
+    let (mut total, mut is_filled) = (0, false);
     for (outcome, wanted) in outcomes.iter_mut().zip(wanted) {
         let Ok(Fetched { records, .. }) = outcome else { continue };
         let limit = wanted.position.max_bytes.min(max_bytes.saturating_sub(total));
         if total > 0 && records.len > limit {
             *records = Records { has_more: true, ..Records::default() };
+            if !is_filled && (1..wanted.position.max_bytes).contains(&limit) {
+                let rest = Allowance { bytes_left: limit, is_untouched: false };
+                *outcome = by_shard(broker, slice::from_ref(wanted), rest).await.remove(0);
+                is_filled = true;
+            }
         }
-        total += records.len;
+        total += outcome.as_ref().map_or(0, |fetched| fetched.records.len);
     }
     outcomes
+}
+
+/// Each shard gets the whole allowance.
+async fn by_shard(
+    broker: &Rc<Broker>,
+    wanted: &[Wanted],
+    mut allowance: Allowance,
+) -> Vec<Outcome> {
+    let image = broker.image();
+    let question = |wanted: &Wanted| {
+        let route = broker.route(wanted.find(&image), wanted.index)?;
+        Ok((route, (route, wanted.position)))
+    };
+    let read =
+        move |leader: Rc<Leader>, (route, position)| allowance.read(&leader, route, position);
+    broker.ask_leaders(wanted.iter().map(question).collect(), read).await
 }
 
 /// What is left of a fetch's bytes.
