@@ -38,8 +38,9 @@ impl Report {
                 let show =
                     |value: Option<&Value>| value.map_or("absent".to_owned(), Value::to_string);
                 let (ottla, kafka) = (show(found.left), show(found.right));
-                let mismatch =
-                    Mismatch { case, step: step.clone(), path: found.path, ottla, kafka };
+                let (step, path) = (step.clone(), found.path);
+                let kafka_failed = theirs.has("error_code", "-1");
+                let mismatch = Mismatch { case, step, path, ottla, kafka, kafka_failed };
                 match KNOWN.iter().find(|difference| (difference.explains)(&mismatch)) {
                     Some(difference) => drop(self.needed.insert(difference.name)),
                     None => self.mismatches.entry(mismatch).or_default().push(version),
@@ -79,7 +80,7 @@ impl Report {
 
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (Mismatch { case, step, path, ottla, kafka }, versions) in &self.mismatches {
+        for (Mismatch { case, step, path, ottla, kafka, .. }, versions) in &self.mismatches {
             writeln!(
                 f,
                 "{case} {versions:?}, {step}: {path}\n    Ottla: {ottla:.400}\n    Kafka: {kafka:.400}"

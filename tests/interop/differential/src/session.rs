@@ -359,7 +359,17 @@ pub(crate) fn poll<T>(what: &str, mut attempt: impl FnMut() -> Result<Option<T>>
     }
 }
 
+/// A topic has an entry for each run of its partitions. Their order is not compared, so the runs
+/// are joined.
 fn readable(mut reply: FetchResponse, started_ms: i64) -> FetchResponse {
+    reply.responses.sort_by_key(|run| (run.topic_id, run.topic.clone()));
+    reply.responses.dedup_by(|run, first| {
+        let is_same = (run.topic_id, &run.topic) == (first.topic_id, &first.topic);
+        if is_same {
+            first.partitions.append(&mut run.partitions);
+        }
+        is_same
+    });
     for partition in reply.responses.iter_mut().flat_map(|topic| &mut topic.partitions) {
         partition.records =
             partition.records.take().map(|records| batch::describe(records, started_ms).into());

@@ -96,6 +96,13 @@ impl Value {
             .find(|text| !text.is_empty() && text != "None")
     }
 
+    /// Whether a field of this name, at any depth, has this text.
+    pub(crate) fn has(&self, field: &str, text: &str) -> bool {
+        let Self::Fields(fields) = self else { return false };
+        matches!(fields.get(field), Some(Self::Text(found)) if found == text)
+            || fields.values().any(|value| value.has(field, text))
+    }
+
     pub(crate) fn disagreements<'a>(&'a self, other: &'a Self) -> Vec<Disagreement<'a>> {
         let mut found = Vec::new();
         compare(String::new(), Some(self), Some(other), &mut found);

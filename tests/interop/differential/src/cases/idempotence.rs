@@ -99,15 +99,10 @@ fn sequences(s: &mut Session) -> Result<()> {
     s.read_back(&topic, 0)?;
 
     let stamped = s.create("stamped", 1, &[("message.timestamp.type", "LogAppendTime")])?;
-    play(
-        s,
-        &stamped,
-        &[
-            ("a stranger on an empty log", 2, 0, 7, 1),
-            ("a stamped batch", 1, 0, 0, 2),
-            ("its retry", 1, 0, 0, 2),
-        ],
-    )
+    play(s, &stamped, &[("a stamped batch", 1, 0, 0, 2), ("its retry", 1, 0, 0, 2)])?;
+
+    let empty = s.create("empty", 1, &[])?;
+    send(s, "a stranger on an empty log", &empty, s.batch(1).sent_by(2, 0, 7).encode())
 }
 
 fn producer_epochs(s: &mut Session) -> Result<()> {

@@ -125,7 +125,8 @@ fn topic_partitions(s: &mut Session) -> Result<()> {
     s.ask_for("the order", &page(&[&c, &a, &b], 100, None), |reply| {
         format!("{:?}", reply.topics.iter().map(|topic| &topic.name).collect::<Vec<_>>())
     })?;
-    s.ask("duplicates and unknowns", &page(&[&c, &absent, &c, "a b", ""], 100, None))?;
+    s.ask("duplicates and unknowns", &page(&[&c, &absent, &c], 100, None))?;
+    s.ask("bad names", &page(&[&c, "a b", ""], 100, None))?;
     for limit in [-1, 0, 1, 3, 4, 5, 6] {
         s.ask(&format!("a limit of {limit}"), &page(&[&c, &a, &absent, &b], limit, None))?;
     }

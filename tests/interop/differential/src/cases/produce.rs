@@ -51,10 +51,6 @@ fn appending(s: &mut Session) -> Result<()> {
     s.ask("the null id", &to(&[(&Topic { id: uuid::Uuid::nil(), ..absent.clone() }, 0)]))?;
     s.ask("a topic twice", &to(&[(&topic, 0), (&strict, 0), (&topic, 1)]))?;
     s.ask(
-        "a partition twice",
-        &produce(&[(&topic, 2, s.batch(3).encode()), (&topic, 2, s.batch(4).encode())]),
-    )?;
-    s.ask(
         "a transactional id on a plain batch",
         &to(&[(&topic, 0)]).with_transactional_id(Some(text("id").into())),
     )?;
@@ -63,7 +59,11 @@ fn appending(s: &mut Session) -> Result<()> {
     request.topic_data[0].partition_data.clear();
     s.ask("no partitions", &request)?;
     s.read_back(&topic, 0)?;
-    s.read_back(&topic, 2)
+    s.read_back(&topic, 2)?;
+    s.ask(
+        "a partition twice",
+        &produce(&[(&topic, 2, s.batch(3).encode()), (&topic, 2, s.batch(4).encode())]),
+    )
 }
 
 fn without_acknowledgement(s: &mut Session) -> Result<()> {
@@ -321,7 +321,6 @@ fn timestamps(s: &mut Session) -> Result<()> {
             ("too old", Batch::new(s.past(0), [0, -2 * DAY_MS, 1])),
             ("too new", Batch::new(s.past(0), [0, DAY_MS, DAY_MS])),
             ("no timestamp", Batch::new(-1, [0])),
-            ("a negative timestamp", Batch::new(-7, [0])),
         ] {
             let batch = batch.compressed(codec).encode();
             s.ask(
@@ -338,5 +337,11 @@ fn timestamps(s: &mut Session) -> Result<()> {
         "looking up by time",
         &list_offsets(&[(&stamped, 0, s.past(100)), (&both, 0, s.past(100))]),
     )?;
-    [bounded, stamped, both].iter().try_for_each(|topic| s.read_back(topic, 0))
+    for (name, codec) in [("uncompressed", 0), ("gzip", GZIP)] {
+        let batch = Batch::new(-7, [0]).compressed(codec).encode();
+        let request = produce(&[(&bounded, 0, batch.clone()), (&stamped, 0, batch)]);
+        s.ask(&format!("a negative timestamp, {name}"), &request)?;
+    }
+    [&bounded, &stamped, &both].iter().try_for_each(|topic| s.read_back(topic, 0))?;
+    send(s, "recompressing a negative timestamp", &both, Batch::new(-7, [0]).encode())
 }
