@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ottla_wire::{ApiError, ErrorCode};
+use serde::{Deserialize, Serialize};
 
 use crate::layers::Layers;
 use crate::setting::{Change, Kind, Setting, Support};
@@ -14,7 +15,7 @@ use crate::{Overrides, spelling};
 const MAX_TEXT_BYTES: usize = i16::MAX as usize;
 
 /// A change to the overrides of one topic, of one broker, or of all brokers.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Alteration {
     /// Whether the overrides that are not named are dropped, as AlterConfigs has it.
     pub replaces_all: bool,
@@ -22,7 +23,7 @@ pub struct Alteration {
 }
 
 /// The operations of IncrementalAlterConfigs.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Edit {
     Set(String),
     Delete,

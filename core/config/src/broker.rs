@@ -17,6 +17,10 @@ pub struct BrokerConfig {
     pub fetch_max_bytes: usize,
     pub producer_expiration: Duration,
     pub max_partitions_per_response: usize,
+    /// The most bytes a second that it sends, as a leader, for throttled replicas. It may be zero.
+    pub leader_throttle: Option<u64>,
+    /// The most bytes a second that it takes, as a follower, for throttled replicas.
+    pub follower_throttle: Option<u64>,
     this_broker: Overrides,
     cluster_default: Overrides,
     node: Arc<Overrides>,
@@ -34,6 +38,7 @@ impl BrokerConfig {
             node: &node.given,
             topic: None,
         };
+        let throttle = |name| Some(layers.number(name)).filter(|&rate| rate < i64::MAX as u64);
         BrokerConfig {
             num_partitions: layers.number("num.partitions"),
             default_replication_factor: Some(layers.number("default.replication.factor"))
@@ -43,6 +48,8 @@ impl BrokerConfig {
             fetch_max_bytes: layers.number("fetch.max.bytes"),
             producer_expiration: Duration::from_millis(layers.number("producer.id.expiration.ms")),
             max_partitions_per_response: layers.number("max.request.partition.size.limit"),
+            leader_throttle: throttle("leader.replication.throttled.rate"),
+            follower_throttle: throttle("follower.replication.throttled.rate"),
             this_broker: this_broker.clone(),
             cluster_default: cluster_default.clone(),
             node: node.given.clone(),

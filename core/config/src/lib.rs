@@ -24,11 +24,11 @@ pub use alter::{Alteration, Edit, Scope, check_topic_overrides};
 pub use broker::BrokerConfig;
 pub use describe::{Description, Synonym};
 pub use layers::Source;
-pub use node::{ConfigError, Host, Listener, NodeConfig, live_caution};
+pub use node::{ClusterConfig, ConfigError, Founding, Host, Listener, NodeConfig, live_caution};
 pub use reference::reference_page;
 pub use setting::{Kind, Origin, Setting, Support};
 pub use table::{broker_settings, topic_settings};
-pub use topic::TopicConfig;
+pub use topic::{ThrottledReplicas, TopicConfig};
 pub use value::Quoted;
 
 /// The settings that were set in one place, by name, as their text.

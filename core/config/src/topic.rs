@@ -1,8 +1,9 @@
 //! The settings that a partition runs on.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ottla_wire::{BatchPolicy, Compression, TimestampType};
+use ottla_wire::{BatchPolicy, BrokerId, Compression, TimestampType};
 
 use crate::layers::Layers;
 use crate::{BrokerConfig, Overrides};
@@ -26,6 +27,20 @@ pub struct TopicConfig {
     pub flush_interval: Option<Duration>,
     /// As set. A partition with fewer replicas than this needs all that it has.
     pub min_insync_replicas: i32,
+    /// Whether a replica that may lack acknowledged records is elected when no other can be.
+    pub unclean_election: bool,
+    /// The replicas that [`BrokerConfig::leader_throttle`] holds back while they lead.
+    pub throttled_leaders: ThrottledReplicas,
+    /// The replicas that [`BrokerConfig::follower_throttle`] holds back while they follow.
+    pub throttled_followers: ThrottledReplicas,
+}
+
+/// Some of a topic's replicas.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ThrottledReplicas {
+    All,
+    /// Each by its partition's index and its broker.
+    Listed(BTreeSet<(i32, BrokerId)>),
 }
 
 impl TopicConfig {
@@ -49,8 +64,33 @@ impl TopicConfig {
             flush_messages: layers.number("flush.messages"),
             flush_interval: (flush_ms < i64::MAX).then(|| Duration::from_millis(flush_ms as u64)),
             min_insync_replicas: layers.number("min.insync.replicas"),
+            unclean_election: layers.flag("unclean.leader.election.enable"),
+            throttled_leaders: throttled(layers, "leader.replication.throttled.replicas"),
+            throttled_followers: throttled(layers, "follower.replication.throttled.replicas"),
         }
     }
+}
+
+impl ThrottledReplicas {
+    pub fn contains(&self, index: i32, broker: BrokerId) -> bool {
+        match self {
+            ThrottledReplicas::All => true,
+            ThrottledReplicas::Listed(replicas) => replicas.contains(&(index, broker)),
+        }
+    }
+}
+
+fn throttled(layers: Layers<'_>, name: &str) -> ThrottledReplicas {
+    let items = layers.list(name);
+    if items == ["*"] {
+        return ThrottledReplicas::All;
+    }
+    // Kafka lets an item be empty, or too large to name any replica.
+    let replicas = items.iter().filter_map(|item| {
+        let (index, broker) = item.split_once(':')?;
+        Some((index.parse().ok()?, BrokerId(broker.parse().ok()?)))
+    });
+    ThrottledReplicas::Listed(replicas.collect())
 }
 
 fn batch_policy(layers: Layers<'_>, compacts: bool) -> BatchPolicy {

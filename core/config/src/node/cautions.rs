@@ -2,11 +2,29 @@
 
 use super::NodeConfig;
 use super::given::Given;
+use super::quorum::{BOOTSTRAP_SERVERS, VOTERS};
 use crate::Overrides;
 
 const WEAKENS: &str = "weakens the promise of no loss";
 const UNSYNCED: &str =
     "above 1, records are acknowledged before they are synced, and a power cut loses them";
+const ONE_COPY: &str = "at 1, a record may be on one disk however large the cluster grows";
+const UNCLEAN: &str = "a replica that lacks acknowledged records may be elected, and they are lost";
+
+/// A setting of a topic or a broker, some of whose values weaken the promise.
+struct Hazard {
+    name: &'static str,
+    weakens: fn(&str) -> bool,
+    how: &'static str,
+}
+
+const HAZARDS: &[Hazard] = &[
+    Hazard { name: "flush.messages", weakens: is_above_one, how: UNSYNCED },
+    Hazard { name: "log.flush.interval.messages", weakens: is_above_one, how: UNSYNCED },
+    Hazard { name: "default.replication.factor", weakens: is_one, how: ONE_COPY },
+    Hazard { name: "min.insync.replicas", weakens: is_one, how: ONE_COPY },
+    Hazard { name: "unclean.leader.election.enable", weakens: is_true, how: UNCLEAN },
+];
 
 /// Systems empty these at boot, or keep them in memory.
 const TEMPORARY_DIRECTORIES: &[&str] = &["/tmp", "/private/tmp", "/dev/shm"];
@@ -27,17 +45,14 @@ pub(super) fn cautions(given: &Given, config: &NodeConfig) -> Vec<String> {
             warnings.push(given.remark(name, format!("is unused, because {winner} is set")));
         }
     }
-
-    let number = |name| given.layers().number::<i64>(name);
-    let weakens = |name, how: &str| given.remark(name, format!("{WEAKENS}: {how}"));
-    if number("log.flush.interval.messages") > 1 {
-        warnings.push(weakens("log.flush.interval.messages", UNSYNCED));
+    if [VOTERS, BOOTSTRAP_SERVERS].iter().all(|name| !given.layers().list(name).is_empty()) {
+        warnings
+            .push(given.remark(BOOTSTRAP_SERVERS, format!("is unused, because {VOTERS} is set")));
     }
-    for name in ["default.replication.factor", "min.insync.replicas"] {
-        if number(name) == 1 {
-            let how = "at 1, a record may be on one disk however large the cluster grows";
-            warnings.push(weakens(name, how));
-        }
+
+    let weakens = |name, how: &str| given.remark(name, format!("{WEAKENS}: {how}"));
+    for Hazard { name, how, .. } in HAZARDS.iter().filter(|hazard| hazard.is_in(&given.values)) {
+        warnings.push(weakens(*name, how));
     }
 
     let data = config.log_dirs.iter().map(|directory| (given.log_dirs_key(), directory));
@@ -56,15 +71,33 @@ pub(super) fn cautions(given: &Given, config: &NodeConfig) -> Vec<String> {
     warnings
 }
 
-/// A warning if a topic's or a broker's overrides turn syncing off, and did not before.
+/// A line that warns of each of a topic's or a broker's overrides that weakens the promise of no loss, and
+/// did not before.
 pub fn live_caution(before: Option<&Overrides>, after: &Overrides) -> Option<String> {
-    let is_off = |overrides: &Overrides, name: &str| {
-        overrides.get(name).is_some_and(|text| text.trim().parse().is_ok_and(|n: i64| n > 1))
-    };
-    ["flush.messages", "log.flush.interval.messages"]
-        .into_iter()
-        .find(|name| is_off(after, name) && !before.is_some_and(|before| is_off(before, name)))
-        .map(|name| format!("{name} {WEAKENS}: {UNSYNCED}"))
+    let cautions: Vec<_> = HAZARDS
+        .iter()
+        .filter(|hazard| hazard.is_in(after) && !before.is_some_and(|before| hazard.is_in(before)))
+        .map(|Hazard { name, how, .. }| format!("{name} {WEAKENS}: {how}"))
+        .collect();
+    (!cautions.is_empty()).then(|| cautions.join("; "))
+}
+
+impl Hazard {
+    fn is_in(&self, overrides: &Overrides) -> bool {
+        overrides.get(self.name).is_some_and(|text| (self.weakens)(text.trim()))
+    }
+}
+
+fn is_above_one(text: &str) -> bool {
+    text.parse().is_ok_and(|number: i64| number > 1)
+}
+
+fn is_one(text: &str) -> bool {
+    text.parse() == Ok(1)
+}
+
+fn is_true(text: &str) -> bool {
+    text.eq_ignore_ascii_case("true")
 }
 
 /// Kafka takes such a path letter for letter too, and puts the data where nobody looks for it.

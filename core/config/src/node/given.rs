@@ -20,6 +20,8 @@ pub(super) struct Given {
     pub(super) values: Overrides,
     /// Where each was given, for messages.
     places: BTreeMap<String, String>,
+    /// Whether `zookeeper.connect` has a value, which is not kept.
+    pub(super) names_zookeeper: bool,
 }
 
 struct Entry {
@@ -70,6 +72,7 @@ impl Given {
                     unused.entry(reason).or_default().push(shown.to_string());
                 }
             }
+            given.names_zookeeper |= key == "zookeeper.connect" && !text.is_empty();
             // What is not kept cannot be echoed, and `zookeeper.*` has passwords among it.
             if key == setting.name {
                 given.places.insert(key.clone(), place);

@@ -1,6 +1,7 @@
 //! The settings that a node starts with, and keeps until it stops.
 
 mod cautions;
+mod cluster;
 mod given;
 mod listeners;
 mod live_listeners;
@@ -14,9 +15,10 @@ use std::time::Duration;
 use ottla_wire::BrokerId;
 
 pub use self::cautions::live_caution;
+pub use self::cluster::{ClusterConfig, Founding};
 use self::given::Given;
 pub use self::listeners::Listener;
-use self::listeners::{Listeners, is_loopback};
+use self::listeners::Listeners;
 use crate::Overrides;
 use crate::table::MIN_MEMORY_BYTES;
 
@@ -28,7 +30,7 @@ const DEFAULT_SHARD_MEMORY_BYTES: u64 = 128 << 20;
 pub struct NodeConfig {
     pub node_id: BrokerId,
     pub rack: Option<String>,
-    /// Those for clients that it starts with, at least one. A lone node opens no controller listener.
+    /// Those that it starts with, at least one. Any for clients come first.
     pub listeners: Vec<Listener>,
     /// At least one.
     pub log_dirs: Vec<PathBuf>,
@@ -45,11 +47,12 @@ pub struct NodeConfig {
     pub max_fetch_sessions: usize,
     pub connection_idle: Option<Duration>,
     pub retention_check_interval: Duration,
-    /// Whether a blank node may found a cluster without `--new-cluster`. It may if it cannot be
-    /// the wiped member of another: it advertises only loopback, or is its own whole quorum.
-    pub founds_unasked: bool,
+    /// How often the logs are read through in search of rot.
+    pub scrub_interval: Duration,
+    pub cluster: ClusterConfig,
     /// The settings that the node started with, which live changes are laid over.
     pub(crate) given: Arc<Overrides>,
+    names_zookeeper: bool,
     host: Host,
 }
 
@@ -79,11 +82,9 @@ impl NodeConfig {
         let given = Given::read(file, overrides, &mut warnings)?;
         let layers = given.layers();
 
-        quorum::check_roles(&given)?;
         let node_id = quorum::node_id(&given)?;
-        let Listeners { for_clients, addresses } = Listeners::read(&given, host)?;
-        let founds_unasked = quorum::names_itself(&given, node_id, &addresses, host)?
-            || for_clients.iter().all(|listener| is_loopback(&listener.advertised_host));
+        let listeners = Listeners::read(&given, host)?;
+        let cluster = ClusterConfig::read(&given, &listeners, host)?;
         let shards = layers
             .optional_number("num.shards")
             .unwrap_or((host.cores / 2).clamp(1, MAX_DEFAULT_SHARDS));
@@ -95,7 +96,7 @@ impl NodeConfig {
         let config = NodeConfig {
             node_id,
             rack: layers.text("broker.rack").filter(|rack| !rack.is_empty()),
-            listeners: for_clients,
+            listeners: listeners.iter().cloned().collect(),
             log_dirs: log_dirs(&given)?,
             metadata_log_dir: layers.text("metadata.log.dir").map(PathBuf::from),
             shards,
@@ -112,8 +113,10 @@ impl NodeConfig {
             retention_check_interval: Duration::from_millis(
                 layers.number("log.retention.check.interval.ms"),
             ),
-            founds_unasked,
+            scrub_interval: Duration::from_millis(layers.number("log.scrub.interval.ms")),
+            cluster,
             given: Arc::new(settled(&given, node_id, shards, memory_bytes)),
+            names_zookeeper: given.names_zookeeper,
             host: host.clone(),
         };
         warnings.extend(cautions::cautions(&given, &config));

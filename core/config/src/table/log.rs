@@ -29,6 +29,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     int("log.roll.jitter.hours").default("0").min(0).honoured("`log.roll.jitter.ms` in hours, when that is not set."),
     long("log.roll.jitter.ms").min(0).live().honoured("The default of a topic's `segment.jitter.ms`."),
     long("log.roll.ms").min(1).live().honoured("The default of a topic's `segment.ms`."),
+    long("log.scrub.interval.ms").default("21600000").min(1).origin(Origin::Ottla).honoured("How often the logs are read through, to find rot before a reader does."),
     int("log.segment.bytes").default("1073741824").min(1_048_576).live().honoured("The default of a topic's `segment.bytes`."),
     int("max.decompressed.message.bytes").default("2147483639").range(1, 2_147_483_639).live().honoured("The default of a topic's `max.decompressed.message.bytes`."),
     int("message.max.bytes").default("1048588").min(0).live().honoured("The default of a topic's `max.message.bytes`."),

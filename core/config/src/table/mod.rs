@@ -16,6 +16,7 @@ mod topic;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+pub(crate) use self::cluster::RACK_AWARE_SELECTOR;
 pub(crate) use self::node::MIN_MEMORY_BYTES;
 use crate::setting::Setting;
 

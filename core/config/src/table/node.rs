@@ -14,7 +14,9 @@ pub(super) const SETTINGS: &[Setting] = &[
         .default("-1")
         .min(-1)
         .honoured("The older name of `node.id`. If both are set they must agree."),
-    string("broker.rack").honoured("The rack or zone that clients are told this node is in."),
+    string("broker.rack").honoured(
+        "The rack or zone that this broker is in. A partition's replicas are spread over racks.",
+    ),
     long("connections.max.idle.ms").default("600000").honoured(
         "How long a connection may be silent before it is closed. Zero or less means for \
              ever.",

@@ -94,7 +94,10 @@ pub(super) const SETTINGS: &[Setting] = &[
     string("security.inter.broker.protocol")
         .default("PLAINTEXT")
         .one_of(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"])
-        .refused(SECURITY),
+        .honoured(
+            "The listener at which other brokers reach this one, in place of \
+             `inter.broker.listener.name`. Any value but `PLAINTEXT` stops the start.",
+        ),
     string("security.providers").refused(PLUG_IN),
     boolean("ssl.allow.dn.changes").default("false").refused(SECURITY),
     boolean("ssl.allow.san.changes").default("false").refused(SECURITY),

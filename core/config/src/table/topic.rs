@@ -38,6 +38,9 @@ pub(super) const SETTINGS: &[Setting] = &[
         .min(0)
         .inherits(&["log.flush.interval.ms", "log.flush.scheduler.interval.ms"])
         .honoured("The longest that a record waits for a sync when `flush.messages` is above 1."),
+    list("follower.replication.throttled.replicas").default("").allow(Allowed::Replicas).honoured(
+        "The replicas that `follower.replication.throttled.rate` holds back while they follow.",
+    ),
     int("index.interval.bytes")
         .default("4096")
         .min(0)
@@ -47,6 +50,9 @@ pub(super) const SETTINGS: &[Setting] = &[
         .min(1)
         .internal()
         .honoured("For tests: `segment.bytes` without its minimum. It wins when set."),
+    list("leader.replication.throttled.replicas").default("").allow(Allowed::Replicas).honoured(
+        "The replicas that `leader.replication.throttled.rate` holds back while they lead.",
+    ),
     int("max.decompressed.message.bytes")
         .default("2147483639")
         .range(1, 2_147_483_639)
@@ -111,6 +117,13 @@ pub(super) const SETTINGS: &[Setting] = &[
         .min(1)
         .inherits(&["log.roll.ms", "log.roll.hours"])
         .honoured("The age at which a partition starts a new segment."),
+    boolean("unclean.leader.election.enable")
+        .default("false")
+        .inherits(&["unclean.leader.election.enable"])
+        .honoured(
+            "Whether a replica that may lack acknowledged records is elected when no other can \
+             be. Those records are then lost.",
+        ),
     int("compression.lz4.level")
         .default("9")
         .range(1, 17)
@@ -127,14 +140,6 @@ pub(super) const SETTINGS: &[Setting] = &[
         .min(0)
         .inherits(&["log.segment.delete.delay.ms"])
         .unused(STORAGE),
-    list("follower.replication.throttled.replicas")
-        .default("")
-        .allow(Allowed::Replicas)
-        .unused(CLUSTER),
-    list("leader.replication.throttled.replicas")
-        .default("")
-        .allow(Allowed::Replicas)
-        .unused(CLUSTER),
     long("local.retention.bytes")
         .default("-2")
         .min(-2)
@@ -174,8 +179,4 @@ pub(super) const SETTINGS: &[Setting] = &[
     boolean("remote.log.copy.disable").default("false").unused(TIERS),
     boolean("remote.log.delete.on.disable").default("false").unused(TIERS),
     boolean("remote.storage.enable").default("false").refused(TIERS),
-    boolean("unclean.leader.election.enable")
-        .default("false")
-        .inherits(&["unclean.leader.election.enable"])
-        .unused(CLUSTER),
 ];
