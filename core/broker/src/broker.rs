@@ -1,31 +1,37 @@
 //! A data shard: the state that its connections and handlers share.
 
 use std::cell::RefCell;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures_util::future::Either;
-use ottla_cluster::{AdvanceLogStart, Image, Operation};
+use futures_util::future::{Either, select};
+use ottla_cluster::{Image, Operation};
 use ottla_config::{BrokerConfig, NodeConfig};
-use ottla_machine::{Event, Io, ShardId, probe};
+use ottla_machine::sync::{Signal, promise};
+use ottla_machine::{Event, Io, ShardId};
 use ottla_replication::Producers;
 use ottla_storage::Recovered;
-use ottla_wire::ApiError;
+use ottla_wire::{ApiError, RunId};
 
 use crate::api::{FetchSessions, ProducerIds};
-use crate::connection::{self, Connections};
+use crate::connection::Connections;
 use crate::control::Control;
+use crate::door::{self, Door};
 use crate::partitions::{self, Partitions};
+use crate::survey::Parts;
 use crate::watch::Watches;
-use crate::{Setup, siblings};
+use crate::{Setup, siblings, upkeep};
 
 pub(crate) struct Broker {
     pub(crate) io: Io,
     pub(crate) partitions: Partitions,
+    pub(crate) door: Rc<Door>,
     pub(crate) connections: Connections,
     pub(crate) fetch_sessions: FetchSessions,
     pub(crate) watches: Watches,
     pub(crate) producer_ids: ProducerIds,
+    pub(crate) image_installed: Signal,
     setup: Arc<Setup>,
     image: RefCell<Arc<Image>>,
     config: RefCell<Rc<BrokerConfig>>,
@@ -33,31 +39,40 @@ pub(crate) struct Broker {
 
 /// The first message that a data shard gets.
 pub(crate) struct Handover {
+    pub(crate) run: RunId,
     pub(crate) image: Arc<Image>,
     pub(crate) recovered: Recovered<Producers>,
 }
 
-pub(crate) async fn run(io: Io, setup: Arc<Setup>) {
-    let Event::Message(handover) = io.next_event().await else {
-        panic!("the handover comes first")
+pub(crate) async fn run(io: Io, setup: Arc<Setup>, parts: Rc<Parts>) {
+    let (door, (promise, opening)) = (Door::new(&io, setup.clone()), promise());
+    let (mut promise, mut opening, mut jobs) = (Some(promise), opening, Vec::new());
+    // Other nodes must be let through meanwhile, or the handover might never come.
+    let broker: Rc<Broker> = loop {
+        match select(&mut opening, pin!(io.next_event())).await {
+            Either::Left((broker, _)) => break broker,
+            Either::Right((Event::Accepted(socket), _)) => io.spawn(door.clone().admit(socket)),
+            Either::Right((Event::Message(message), _)) => match promise.take() {
+                Some(promise) => {
+                    let handover = *message.downcast().expect("the handover comes first");
+                    let open = Broker::open(io.clone(), setup.clone(), door.clone(), handover);
+                    io.spawn(async { promise.keep(open.await) });
+                }
+                None => jobs.push(message),
+            },
+            Either::Right(_) => {}
+        }
     };
-    let Handover { image, recovered } = *handover.downcast().expect("the handover comes first");
-    let node = &setup.config;
-    let broker = Rc::new(Broker {
-        partitions: Partitions::open(&io, node, &image, recovered).await,
-        connections: Connections::new(node),
-        fetch_sessions: FetchSessions::new(node),
-        watches: Watches::default(),
-        producer_ids: ProducerIds::default(),
-        config: RefCell::new(Rc::new(partitions::broker_config(node, &image))),
-        image: RefCell::new(image),
-        io: io.clone(),
-        setup,
-    });
-    io.spawn(broker.clone().enforce_retention());
+    _ = parts.broker.set(broker.clone());
+    upkeep::start(&broker);
+    jobs.into_iter().for_each(|job| siblings::serve(&io, &broker, job));
     loop {
         match io.next_event().await {
-            Event::Accepted(socket) => io.spawn(connection::serve(broker.clone(), socket)),
+            Event::Accepted(socket) => io.spawn(door.clone().admit(socket)),
+            Event::Passed(socket, note) => {
+                let (link, hello) = door::take_over(socket, note);
+                io.spawn(broker.partitions.replicas.clone().serve(link, hello));
+            }
             Event::Message(job) => siblings::serve(&io, &broker, job),
             Event::Stop => panic!("the control shard stops the node"),
         }
@@ -65,6 +80,23 @@ pub(crate) async fn run(io: Io, setup: Arc<Setup>) {
 }
 
 impl Broker {
+    async fn open(io: Io, setup: Arc<Setup>, door: Rc<Door>, handover: Handover) -> Rc<Broker> {
+        let (node, image) = (&setup.config, handover.image.clone());
+        Rc::new(Broker {
+            partitions: Partitions::open(&io, node, handover).await,
+            door,
+            connections: Connections::new(node),
+            fetch_sessions: FetchSessions::new(node),
+            watches: Watches::default(),
+            producer_ids: ProducerIds::default(),
+            image_installed: Signal::default(),
+            config: RefCell::new(Rc::new(partitions::broker_config(node, &image))),
+            image: RefCell::new(image),
+            io,
+            setup,
+        })
+    }
+
     pub(crate) fn node(&self) -> &NodeConfig {
         &self.setup.config
     }
@@ -109,8 +141,8 @@ impl Broker {
     }
 
     /// Makes this shard's partitions what the image says.
-    pub(crate) async fn prepare(&self, image: &Image) {
-        self.partitions.follow(self.node(), &self.image(), image).await;
+    pub(crate) async fn prepare(&self, image: &Arc<Image>) {
+        self.partitions.follow(self.node(), image).await;
     }
 
     pub(crate) fn install(&self, image: Arc<Image>) {
@@ -121,29 +153,12 @@ impl Broker {
         if self.image.replace(image.clone()).broker(id) != image.broker(id) {
             self.connections.review();
         }
+        self.image_installed.notify();
     }
 
     pub(crate) fn has_listener(&self, name: &str) -> bool {
-        self.image().broker(self.node().node_id).is_some_and(|own| own.endpoint(name).is_some())
-    }
-
-    /// A log's new start is committed like a DeleteRecords, and takes effect by the same path.
-    async fn enforce_retention(self: Rc<Self>) {
-        loop {
-            self.io.sleep(self.node().retention_check_interval).await;
-            let (now, expiration) = (self.io.wall_clock(), self.config().producer_expiration);
-            let mut starts = Vec::new();
-            for (partition, leader) in self.partitions.leaders() {
-                leader.expire_producers(now, expiration);
-                let start = leader.log().expired_below(leader.high_watermark());
-                starts.extend(start.map(|start| (partition, start)));
-            }
-            if !starts.is_empty() {
-                probe!("retention moves a log's start");
-                if let Err(error) = self.submit(AdvanceLogStart(starts)).await {
-                    tracing::warn!("retention is put off: {error}");
-                }
-            }
-        }
+        let (node, image) = (self.node(), self.image());
+        node.listeners.iter().any(|listener| listener.is_controller && listener.name == name)
+            || image.broker(node.node_id).is_some_and(|own| own.endpoint(name).is_some())
     }
 }

@@ -14,6 +14,7 @@ use std::time::Duration;
 use ottla_config::NodeConfig;
 use ottla_machine::sync::{Budget, Notified, Promised, Share, Signal};
 use ottla_machine::{Chunk, Instant, Io, Sleep, Socket};
+use ottla_wire::FrameReader;
 
 use crate::api::{self, Started};
 use crate::broker::Broker;
@@ -77,13 +78,13 @@ impl Connections {
     }
 }
 
-pub(crate) async fn serve(broker: Rc<Broker>, socket: Socket) {
+pub(crate) async fn serve(broker: Rc<Broker>, socket: Socket, reader: FrameReader) {
     let (connections, peer) = (&broker.connections, socket.peer);
     connections.open.update(|open| open + 1);
     let mut connection = Connection {
         broker: &broker,
         socket,
-        intake: Intake::default(),
+        intake: Intake::new(reader),
         in_flight: VecDeque::new(),
         unsent: Vec::new(),
         unsent_bytes: 0,

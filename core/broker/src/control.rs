@@ -1,126 +1,78 @@
-//! The control shard: starts the node, spreads the metadata, and stops the node.
+//! The control shard: runs the node's part in the cluster, and spreads the metadata.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::{Either, join_all, select};
-use ottla_cluster::{
-    Controller, Image, OpenError, OpenOptions, Operation, RegisterBroker, ReplaceEndpoints,
-};
+use ottla_cluster::{Image, Member, Operation, ReplaceEndpoints};
 use ottla_config::NodeConfig;
 use ottla_machine::sync::Signal;
 use ottla_machine::{Event, Io, ShardId};
-use ottla_storage::{Claim, StartError};
+use ottla_storage::Claim;
 use ottla_wire::ApiError;
 
-use crate::broker::{Broker, Handover};
+use crate::broker::Broker;
 use crate::listeners::Listeners;
-use crate::{Setup, cautions, partitions, siblings};
+use crate::start::{CannotStart, Past};
+use crate::survey::Parts;
+use crate::{Setup, cautions, door, siblings, start, stop};
 
 /// How many different lines [`Control::warn_once`] remembers, and so how many it logs.
 const MAX_WARNINGS: usize = 1000;
 
 pub(crate) struct Control {
-    io: Io,
-    setup: Arc<Setup>,
-    controller: Controller,
-    /// The image that every data shard serves.
-    published: RefCell<Arc<Image>>,
-    image_published: Signal,
+    pub(crate) io: Io,
+    pub(crate) setup: Arc<Setup>,
+    pub(crate) member: Member,
+    /// The image that every data shard serves. It is empty until they have their logs.
+    pub(crate) published: RefCell<Arc<Image>>,
+    pub(crate) image_published: Signal,
+    pub(crate) is_leaving: Cell<bool>,
+    ailing: RefCell<BTreeSet<ShardId>>,
     warnings: RefCell<BTreeSet<String>>,
 }
 
-#[derive(Debug, thiserror::Error)]
-enum CannotStart {
-    #[error(transparent)]
-    Storage(#[from] StartError),
-    #[error(transparent)]
-    Quorum(#[from] OpenError),
-    #[error("cannot register this broker: {0}")]
-    Register(#[from] ApiError),
-    #[error(
-        "{used:?} belongs to a cluster whose metadata is not in {metadata:?}; put that directory \
-         back in log.dirs or restore it, or start with empty directories"
-    )]
-    MetadataGone { used: PathBuf, metadata: PathBuf },
-    #[error(
-        "{0:?} is blank, and this node is reachable from other hosts, so it may be a wiped member \
-         of a cluster; to found a new one, start once with --new-cluster"
-    )]
-    MustBeAsked(PathBuf),
-}
-
-pub(crate) async fn run(io: Io, setup: Arc<Setup>) {
-    let mut listeners = Listeners::new(&io, &setup.config);
-    // Start-up survives a crash at any step, so being told to stop needs nothing more.
-    let control = match select(pin!(start(&io, setup, &mut listeners)), pin!(io.next_event())).await
+pub(crate) async fn run(io: Io, setup: Arc<Setup>, parts: Rc<Parts>) {
+    let (claim, member) = match select(pin!(start::open(&io, &setup)), pin!(io.next_event())).await
     {
-        Either::Left((Ok(control), _)) => control,
+        Either::Left((Ok(opened), _)) => opened,
         Either::Left((Err(error), _)) => return io.exit(Err(error.to_string())),
         Either::Right((Event::Stop, _)) => return io.exit(Ok(())),
-        Either::Right(_) => panic!("no shard has a request before its handover"),
+        Either::Right(_) => panic!("nothing is accepted yet"),
     };
-    io.spawn(control.clone().publish_changes());
-    io.spawn(control.clone().serve(listeners));
+    _ = parts.member.set(member.clone());
+    let (published, image_published, is_leaving, ailing, warnings) = Default::default();
+    let control = Rc::new(Control {
+        io: io.clone(),
+        setup,
+        member,
+        published,
+        image_published,
+        is_leaving,
+        ailing,
+        warnings,
+    });
+    io.accept();
+    let own = control.clone();
+    io.spawn(async move {
+        let Err(error) = own.serve(claim).await;
+        own.io.exit(Err(error.to_string()));
+    });
     loop {
         match io.next_event().await {
             Event::Message(job) => siblings::serve(&io, &control, job),
-            Event::Stop => io.spawn(control.clone().stop()),
-            Event::Accepted(_) => panic!("clients connect to data shards"),
+            Event::Passed(socket, note) => {
+                let (link, hello) = door::take_over(socket, note);
+                io.spawn(control.member.clone().serve(link, hello));
+            }
+            Event::Stop if control.published_version() == 0 => return io.exit(Ok(())),
+            Event::Stop => io.spawn(stop::run(control.clone())),
+            Event::Accepted(_) => panic!("connections begin on data shards"),
         }
     }
-}
-
-async fn start(
-    io: &Io,
-    setup: Arc<Setup>,
-    listeners: &mut Listeners,
-) -> Result<Rc<Control>, CannotStart> {
-    let config = &setup.config;
-    let claim = Claim::take(io, config).await?;
-    let controller = open_quorum(io, &setup, &claim).await?;
-    let catalog = partitions::catalog(config, &controller.image());
-    let recovered = ottla_storage::recover(io, config, claim, &catalog, setup.accept_loss).await?;
-    listeners.follow(config, &controller.image()).await;
-    let (id, rack, endpoints) = (config.node_id, config.rack.clone(), listeners.endpoints());
-    controller.submit(RegisterBroker { id, rack, endpoints }).await?;
-
-    let image = controller.image();
-    for (shard, recovered) in data_shards(config).zip(recovered) {
-        io.cast(shard, Box::new(Handover { image: image.clone(), recovered }));
-    }
-    Ok(Rc::new(Control {
-        io: io.clone(),
-        setup: setup.clone(),
-        controller,
-        published: RefCell::new(image),
-        image_published: Signal::default(),
-        warnings: RefCell::default(),
-    }))
-}
-
-async fn open_quorum(io: &Io, setup: &Setup, claim: &Claim) -> Result<Controller, CannotStart> {
-    let (config, metadata) = (&setup.config, claim.metadata_directory());
-    let used = claim.used_directory();
-    let options = OpenOptions {
-        directory: metadata.into(),
-        node_id: config.node_id,
-        may_found: used.is_none() && (config.founds_unasked || setup.new_cluster),
-        snapshot_bytes: config.metadata_snapshot_bytes,
-    };
-    Controller::open(io, options).await.map_err(|error| match (error, used) {
-        (OpenError::Blank, None) => {
-            CannotStart::MustBeAsked(metadata.parent().unwrap_or(metadata).into())
-        }
-        (OpenError::Blank, Some(used)) => {
-            CannotStart::MetadataGone { used: used.into(), metadata: metadata.into() }
-        }
-        (error, _) => error.into(),
-    })
 }
 
 pub(crate) fn data_shards(config: &NodeConfig) -> impl Iterator<Item = ShardId> + use<> {
@@ -131,8 +83,8 @@ impl Control {
     /// Ends once every data shard has acted on the operation, so a topic is usable when its
     /// creation is answered.
     pub(crate) async fn submit<O: Operation>(&self, operation: O) -> Result<O::Reply, ApiError> {
-        let reply = self.controller.submit(operation).await;
-        let version = self.controller.image().version();
+        let reply = self.member.submit(operation).await;
+        let version = self.member.image().version();
         self.image_published.wait_while(|| self.published_version() < version).await;
         reply
     }
@@ -146,58 +98,86 @@ impl Control {
         }
     }
 
+    /// A shard's disk has become full or stalled, or has got over that.
+    pub(crate) fn handle_ailing(&self, shard: ShardId, is_ailing: bool) {
+        let mut ailing = self.ailing.borrow_mut();
+        if is_ailing {
+            ailing.insert(shard)
+        } else {
+            ailing.remove(&shard)
+        };
+        self.member.set_wants_relief(!ailing.is_empty() || self.is_leaving.get());
+        if is_ailing {
+            let member = self.member.clone();
+            self.io.spawn(async move { member.step_down().await });
+        }
+    }
+
+    pub(crate) async fn on_every_shard<T: Send + 'static>(
+        &self,
+        job: impl AsyncFnOnce(Rc<Broker>) -> T + Clone + Send + 'static,
+    ) -> Vec<T> {
+        let ask = |shard| {
+            let job = job.clone();
+            siblings::ask(&self.io, shard, |broker| job(broker))
+        };
+        join_all(data_shards(&self.setup.config).map(ask)).await
+    }
+
     fn published_version(&self) -> u64 {
         self.published.borrow().version()
     }
 
-    /// Lets clients in, on each listener once it is advertised.
-    async fn serve(self: Rc<Self>, mut listeners: Listeners) {
-        // A shard that opens early may have a request, such as retention's, before the last has.
-        self.on_every_shard(async |_| ()).await;
-        self.io.ready();
+    /// Finishes start-up, and then keeps the listeners as the metadata has them.
+    async fn serve(self: &Rc<Self>, claim: Claim) -> Result<std::convert::Infallible, CannotStart> {
         let (node, id) = (&self.setup.config, self.setup.config.node_id);
+        let has_lost_disk = claim.cluster().is_none() || claim.misses_a_directory();
+        let cleanly_stopped = start::recover(self, claim).await?;
+        self.io.spawn(self.clone().publish_changes());
+        let mut listeners = Listeners::new(&self.io, node);
+        listeners.follow(node, &self.member.image()).await;
+        if node.cluster.is_broker {
+            start::register(self, &listeners, Past { cleanly_stopped, has_lost_disk }).await?;
+        }
+        self.on_every_shard(async |broker| broker.door.open(&broker)).await;
+        let mut has_changed = true;
         loop {
+            if has_changed {
+                self.io.accept();
+                self.io.ready();
+            }
             let image = self.published.borrow().clone();
-            let has_changed = listeners.follow(node, &image).await;
-            let endpoints = listeners.endpoints();
+            has_changed = listeners.follow(node, &image).await;
+            let (run, endpoints) = (self.member.run(), listeners.endpoints());
             if image.broker(id).is_some_and(|broker| broker.endpoints != endpoints)
-                && let Err(error) = self.submit(ReplaceEndpoints { id, endpoints }).await
+                && let Err(error) = self.submit(ReplaceEndpoints { id, run, endpoints }).await
             {
                 tracing::warn!("advertising the new listeners is put off: {error}");
             }
-            if has_changed {
-                self.io.ready();
-            }
-            self.image_published.wait_while(|| self.published_version() == image.version()).await;
+            let is_settled = || !has_changed && self.published_version() == image.version();
+            self.image_published.wait_while(is_settled).await;
         }
     }
 
     /// No shard routes by an image before all of them have the logs that it names.
     async fn publish_changes(self: Rc<Self>) {
+        let (id, run) = (self.setup.config.node_id, self.member.run());
+        let is_registered = |image: &Image| image.broker(id).is_some_and(|own| own.run == run);
         loop {
-            let image: Arc<Image> = self.controller.changed_since(self.published_version()).await;
+            self.member.handle_published(self.published_version());
+            let image = self.member.changed_since(self.published_version()).await;
+            if is_registered(&self.published.borrow()) && !is_registered(&image) {
+                return self.io.exit(Err(format!(
+                    "while this node was out of touch, broker {id} was unregistered or another node \
+                     took its id; start it again to bring it back"
+                )));
+            }
             let (prepared, installed) = (image.clone(), image.clone());
             self.on_every_shard(async move |broker| broker.prepare(&prepared).await).await;
             self.on_every_shard(async move |broker| broker.install(installed)).await;
             let old = self.published.replace(image.clone());
-            cautions::warn_of_changes(self.setup.config.node_id, &old, &image);
+            cautions::warn_of_changes(id, &old, &image);
             self.image_published.notify();
         }
-    }
-
-    async fn stop(self: Rc<Self>) {
-        tracing::info!("stopping");
-        self.on_every_shard(async |broker| broker.connections.close_all(&broker.io).await).await;
-        self.on_every_shard(async |broker| broker.partitions.store.stop().await).await;
-        self.controller.stop().await;
-        self.io.exit(Ok(()));
-    }
-
-    async fn on_every_shard(&self, job: impl AsyncFnOnce(Rc<Broker>) + Clone + Send + 'static) {
-        let ask = |shard| {
-            let job = job.clone();
-            siblings::ask(&self.io, shard, |broker| job(broker))
-        };
-        join_all(data_shards(&self.setup.config).map(ask)).await;
     }
 }

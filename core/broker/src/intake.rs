@@ -20,7 +20,6 @@ const MAX_OTHER_REQUEST_BYTES: usize = 8 * 1024 * 1024;
 /// that a few stalled senders cannot stop the rest.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
 pub(crate) struct Intake {
     reader: FrameReader,
     is_receiving: bool,
@@ -43,6 +42,10 @@ pub(crate) struct Frame {
 }
 
 impl Intake {
+    pub(crate) fn new(reader: FrameReader) -> Intake {
+        Intake { reader, is_receiving: false, memory: Memory::NotAsked }
+    }
+
     /// The next frame, if one is wanted. If not, this reads just enough to notice a hang-up.
     pub(crate) fn poll_frame(
         &mut self,

@@ -1,7 +1,7 @@
 //! The shard: connections and one handler per Kafka API.
 //!
-//! A node is one control shard and some data shards. The control shard starts the node, runs the
-//! controller, and hands each new metadata image to the data shards. A data shard owns some
+//! A node is one control shard and some data shards. The control shard starts the node, runs its
+//! part in the quorum, and hands each new metadata image to the data shards. A data shard owns some
 //! connections and some partitions; a request for a partition of another shard goes there as a
 //! message.
 
@@ -12,13 +12,19 @@ mod broker;
 mod cautions;
 mod connection;
 mod control;
+mod door;
 mod intake;
 mod listeners;
 mod partitions;
 mod routing;
 mod siblings;
+mod start;
+mod stop;
+mod survey;
+mod upkeep;
 mod watch;
 
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use ottla_config::NodeConfig;
@@ -35,32 +41,35 @@ pub struct Setup {
 }
 
 /// All that a driver sees of the core. [`ottla_machine`] states the contract.
-pub struct Shard(Executor);
+pub struct Shard {
+    executor: Executor,
+    parts: Weak<survey::Parts>,
+}
 
 impl Shard {
     /// A node needs [`ShardId::CONTROL`] and the shards from 1 to [`NodeConfig::shards`].
     pub fn new(id: ShardId, setup: Arc<Setup>, seed: [u8; 32], now: Now) -> Shard {
         let executor = Executor::new(id, seed, now);
-        let io = executor.io();
+        let (io, parts) = (executor.io(), Rc::<survey::Parts>::default());
         match id {
-            ShardId::CONTROL => io.spawn(control::run(io.clone(), setup)),
-            _ => io.spawn(broker::run(io.clone(), setup)),
+            ShardId::CONTROL => io.spawn(control::run(io.clone(), setup, parts.clone())),
+            _ => io.spawn(broker::run(io.clone(), setup, parts.clone())),
         }
-        Shard(executor)
+        Shard { executor, parts: Rc::downgrade(&parts) }
     }
 
     /// See [`Executor::handle`].
     pub fn handle(&mut self, input: Input) {
-        self.0.handle(input);
+        self.executor.handle(input);
     }
 
     /// See [`Executor::drain`].
     pub fn drain(&mut self, now: Now, effects: &mut Vec<Effect>) {
-        self.0.drain(now, effects);
+        self.executor.drain(now, effects);
     }
 
     /// See [`Executor::next_deadline`].
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.0.next_deadline()
+        self.executor.next_deadline()
     }
 }

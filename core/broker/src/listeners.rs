@@ -20,7 +20,8 @@ impl Listeners {
     }
 
     pub(crate) fn endpoints(&self) -> Vec<Endpoint> {
-        let endpoints = self.open.iter().map(|listener| Endpoint {
+        let for_clients = self.open.iter().filter(|listener| !listener.is_controller);
+        let endpoints = for_clients.map(|listener| Endpoint {
             listener: listener.name.clone(),
             host: listener.advertised_host.clone(),
             port: listener.advertised_port,
@@ -28,7 +29,16 @@ impl Listeners {
         endpoints.collect()
     }
 
-    /// Says whether the settings were new, so that a listener may be waiting for [`Io::ready`].
+    /// As advertised. Empty if it is not open, which leaves this node out of its peers' reach.
+    pub(crate) fn address_of(&self, name: &str) -> String {
+        self.open
+            .iter()
+            .find(|open| open.name == name)
+            .map(Listener::advertised)
+            .unwrap_or_default()
+    }
+
+    /// Says whether the settings were new, so that a listener may be waiting for [`Io::accept`].
     pub(crate) async fn follow(&mut self, node: &NodeConfig, image: &Image) -> bool {
         let settings = image.broker_settings(node.node_id);
         if *settings == self.followed {

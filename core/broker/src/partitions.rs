@@ -6,49 +6,38 @@ use std::sync::Arc;
 
 use ottla_cluster::{Image, Topic};
 use ottla_config::{BrokerConfig, NodeConfig, TopicConfig};
-use ottla_machine::{Io, ShardId};
-use ottla_replication::{Leader, Producers};
-use ottla_storage::{Catalog, LogSpec, Recovered, Store};
-use ottla_wire::{PartitionId, TopicId};
+use ottla_machine::sync::Budget;
+use ottla_machine::{Io, ShardId, probe};
+use ottla_replication::{Producers, Rates, Replicas, owner};
+use ottla_storage::{Catalog, LogSpec, Store};
+use ottla_wire::TopicId;
 use rustc_hash::FxHashMap;
 
-use crate::routing;
+use crate::broker::Handover;
 
 pub(crate) struct Partitions {
     pub(crate) store: Store<Producers>,
+    pub(crate) replicas: Rc<Replicas>,
     shard: ShardId,
-    leaders: RefCell<FxHashMap<PartitionId, Rc<Leader>>>,
     /// Of every topic, since a batch is checked on the shard of its connection.
     configs: RefCell<FxHashMap<TopicId, Arc<TopicConfig>>>,
+    /// The image by which logs were last made and removed. One flow does that at a time.
+    settled: RefCell<Arc<Image>>,
+    turn: Budget,
 }
 
 impl Partitions {
-    pub(crate) async fn open(
-        io: &Io,
-        node: &NodeConfig,
-        image: &Image,
-        recovered: Recovered<Producers>,
-    ) -> Partitions {
+    pub(crate) async fn open(io: &Io, node: &NodeConfig, handover: Handover) -> Partitions {
+        let Handover { run, image, recovered } = handover;
         let (store, logs) = Store::open(io, node, recovered);
-        let leaders = logs.into_iter().map(|log| {
-            let id = log.partition();
-            let epoch =
-                image.partition(id).expect("recovery keeps what the metadata has").leader_epoch;
-            (id, Rc::new(Leader::new(log, epoch)))
-        });
-        let leaders = RefCell::new(leaders.collect());
-        let partitions =
-            Partitions { store, shard: io.shard(), leaders, configs: RefCell::default() };
-        partitions.update(node, image, image.topics()).await;
+        let replicas = Replicas::new(io, node, run, image.clone());
+        replicas.add(logs);
+        replicas.set_rates(rates(node, &image));
+        let (shard, settled, (configs, turn)) =
+            (io.shard(), image.clone().into(), Default::default());
+        let partitions = Partitions { store, replicas, shard, configs, settled, turn };
+        partitions.update(node, &image, image.topics()).await;
         partitions
-    }
-
-    pub(crate) fn leader(&self, partition: PartitionId) -> Option<Rc<Leader>> {
-        self.leaders.borrow().get(&partition).cloned()
-    }
-
-    pub(crate) fn leaders(&self) -> Vec<(PartitionId, Rc<Leader>)> {
-        self.leaders.borrow().iter().map(|(id, leader)| (*id, leader.clone())).collect()
     }
 
     /// `None` once the topic is deleted.
@@ -56,24 +45,74 @@ impl Partitions {
         self.configs.borrow().get(&topic).cloned()
     }
 
-    /// Acts on the difference between two images. Deletions come first, since a new topic may
-    /// have the name of a deleted one.
-    pub(crate) async fn follow(&self, node: &NodeConfig, old: &Image, new: &Image) {
-        let changed = new.changed_topics(old);
-        let mut deleted = Vec::new();
-        for &id in changed.iter().filter(|id| new.topic_by_id(**id).is_none()) {
-            self.configs.borrow_mut().remove(&id);
-            let count = old.topic_by_id(id).map_or(0, |topic| topic.partitions.len() as i32);
-            let remove =
-                |index| self.leaders.borrow_mut().remove(&PartitionId { topic: id, index });
-            deleted.extend((0..count).filter_map(remove).map(|leader| leader.log().clone()));
+    /// Acts on a new image. Roles change first, since that needs no disk. Deletions come next, since
+    /// a new topic may have the name of a deleted one.
+    pub(crate) async fn follow(&self, node: &NodeConfig, new: &Arc<Image>) {
+        let old = self.settled.borrow().clone();
+        let changed = new.changed_topics(&old);
+        let held = || {
+            let topics = changed.iter().filter_map(|id| old.topic_by_id(*id));
+            topics.flat_map(|topic| topic.numbered_partitions()).map(|(id, _)| id)
+        };
+        let touched = match old.brokers().eq(new.brokers()) {
+            true => held().filter_map(|id| self.replicas.get(id)).collect(),
+            false => self.replicas.all(),
+        };
+        self.replicas.handle_image(new.clone(), &touched);
+        self.replicas.set_rates(rates(node, new));
+
+        let _turn = self.turn.take(1).await;
+        let is_kept = |id| new.partition(id).is_some_and(|it| it.replicas.contains(&node.node_id));
+        let gone = held().filter(|id| !is_kept(*id)).filter_map(|id| self.replicas.remove(id));
+        let gone: Vec<_> = gone.collect();
+        for deleted in changed.iter().filter(|id| new.topic_by_id(**id).is_none()) {
+            self.configs.borrow_mut().remove(deleted);
         }
-        self.store.remove(&deleted).await;
-        if have_same_settings(node, old, new) {
+        self.store.remove(&gone).await;
+        if have_same_settings(node, &old, new) {
             self.update(node, new, changed.iter().filter_map(|id| new.topic_by_id(*id))).await;
         } else {
             self.update(node, new, new.topics()).await;
         }
+        self.settled.replace(new.clone());
+    }
+
+    /// Has broken replicas stand down, and empties those that a leader can fill again. Says whether
+    /// any is left that a later image may allow to be.
+    pub(crate) async fn repair(&self, node: &NodeConfig) -> bool {
+        let broken = || {
+            let mut all = self.replicas.all();
+            all.retain(|replica| replica.log().is_broken());
+            all
+        };
+        self.replicas.review(&broken());
+        let _turn = self.turn.take(1).await;
+        let image = self.settled.borrow().clone();
+        let can_go =
+            broken().into_iter().filter(|it| it.may_be_made_anew(&image) && self.store.has_room());
+        let logs: Vec<_> =
+            can_go.filter_map(|it| self.replicas.remove(it.log().partition())).collect();
+        let topics: Vec<_> =
+            logs.iter().filter_map(|log| image.topic_by_id(log.partition().topic)).collect();
+        for (log, topic) in logs.iter().zip(&topics) {
+            probe!("broken replica made anew");
+            tracing::warn!(
+                "{}-{} is broken here, and is copied afresh from its leader",
+                topic.name,
+                log.partition().index
+            );
+        }
+        self.store.remove(&logs).await;
+        let mut topics = topics;
+        topics.dedup_by_key(|topic| topic.id);
+        self.update(node, &image, topics.into_iter()).await;
+        !broken().is_empty()
+    }
+
+    /// Says whether every log is left whole and synced.
+    pub(crate) async fn stop(&self) -> bool {
+        self.replicas.stop();
+        self.store.stop().await
     }
 
     async fn update(
@@ -88,22 +127,13 @@ impl Partitions {
             let config = Arc::new(TopicConfig::resolve(&broker, &topic.settings));
             self.configs.borrow_mut().insert(topic.id, config.clone());
             for (spec, _) in specs(node, topic, config).filter(|(_, shard)| *shard == self.shard) {
-                match self.leader(spec.partition) {
-                    Some(leader) => {
-                        assert_eq!(leader.epoch(), spec.leader_epoch, "only a restart elects");
-                        leader.log().set_config(spec.config);
-                        leader.log().advance_start(spec.start);
-                    }
+                match self.replicas.get(spec.partition) {
+                    Some(replica) => replica.log().set_config(spec.config),
                     None => missing.push(spec),
                 }
             }
         }
-        let logs = self.store.create(&missing, image.version()).await;
-        let leaders = missing.iter().zip(logs);
-        let lead = |(spec, log): (&LogSpec, _)| {
-            (spec.partition, Rc::new(Leader::new(log, spec.leader_epoch)))
-        };
-        self.leaders.borrow_mut().extend(leaders.map(lead));
+        self.replicas.add(self.store.create(&missing, image.version()).await);
     }
 }
 
@@ -129,19 +159,29 @@ pub(crate) fn have_same_settings(node: &NodeConfig, old: &Image, new: &Image) ->
         && old.broker_settings(node.node_id) == new.broker_settings(node.node_id)
 }
 
+/// These are only ever set live, so this node knows the others' as well as its own.
+fn rates(node: &NodeConfig, image: &Image) -> Rates {
+    let of = |id| BrokerConfig::resolve(node, image.cluster_settings(), image.broker_settings(id));
+    let followers = image.brokers().filter_map(|it| Some((it.id, of(it.id).follower_throttle?)));
+    Rates { leader: of(node.node_id).leader_throttle, followers: followers.collect() }
+}
+
+/// The topic's replicas on this broker.
 fn specs(
     node: &NodeConfig,
     topic: &Topic,
     config: Arc<TopicConfig>,
 ) -> impl Iterator<Item = (LogSpec, ShardId)> {
-    (0..).zip(&topic.partitions).map(move |(index, partition)| {
+    let held = topic.numbered_partitions().filter(|(_, it)| it.replicas.contains(&node.node_id));
+    held.map(move |(id, partition)| {
         let spec = LogSpec {
-            partition: PartitionId { topic: topic.id, index },
+            partition: id,
             topic_name: topic.name.clone(),
             start: partition.log_start,
             leader_epoch: partition.leader_epoch,
+            has_peers: partition.replicas.len() > 1,
             config: config.clone(),
         };
-        (spec, routing::owner(node, &topic.name, index))
+        (spec, owner(node.shards, &topic.name, id.index))
     })
 }

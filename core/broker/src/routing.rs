@@ -1,21 +1,19 @@
 //! Splits a request's partitions by the shard that owns them, and gathers the answers.
 
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use futures_util::future::{Either, ready};
 use ottla_cluster::{Image, Topic};
-use ottla_config::NodeConfig;
 use ottla_machine::ShardId;
-use ottla_replication::Leader;
+use ottla_replication::{Leader, Replica, owner};
 use ottla_wire::{ErrorCode, PartitionId, TopicId};
-use rustc_hash::FxBuildHasher;
 use uuid::Uuid;
 
 use crate::broker::Broker;
 
-/// A partition that exists, and where.
+/// A partition that this broker holds, and where.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Route {
     pub(crate) partition: PartitionId,
@@ -33,29 +31,43 @@ pub(crate) fn by_id(image: &Image, id: Uuid) -> Lookup<'_> {
     image.topic_by_id(TopicId(id)).ok_or(ErrorCode::UnknownTopicId)
 }
 
-/// A topic's partitions go round the shards. That goes by its name and not its id, so that one
-/// shard sees both the removal of a folder and the creation of the next of that name.
-pub(crate) fn owner(node: &NodeConfig, topic_name: &str, index: i32) -> ShardId {
-    let first = FxBuildHasher.hash_one(topic_name) as usize % node.shards;
-    ShardId(1 + (first + index as usize) % node.shards)
-}
-
 impl Broker {
     pub(crate) fn route(&self, topic: Lookup<'_>, index: i32) -> Result<Route, ErrorCode> {
         let topic = topic?;
-        if !usize::try_from(index).is_ok_and(|index| index < topic.partitions.len()) {
-            return Err(ErrorCode::UnknownTopicOrPartition);
+        let found = usize::try_from(index).ok().and_then(|index| topic.partitions.get(index));
+        let replicas = &found.ok_or(ErrorCode::UnknownTopicOrPartition)?.replicas;
+        if !replicas.contains(&self.node().node_id) {
+            return Err(ErrorCode::NotLeaderOrFollower);
         }
         let partition = PartitionId { topic: topic.id, index };
-        Ok(Route { partition, shard: owner(self.node(), &topic.name, index) })
+        Ok(Route { partition, shard: owner(self.node().shards, &topic.name, index) })
     }
 
-    /// Puts each question that is not an error already to its partition's leader, and gives the
+    /// As [`Broker::ask_replicas`], for questions that only a leader answers.
+    pub(crate) fn ask_leaders<Q, A, E, J, F>(
+        self: &Rc<Self>,
+        questions: Vec<Result<(Route, Q), E>>,
+        mut job: J,
+    ) -> impl Future<Output = Vec<Result<A, E>>> + use<Q, A, E, J, F>
+    where
+        Q: Send + 'static,
+        A: Send + 'static,
+        E: From<ErrorCode> + Send + 'static,
+        J: FnMut(Rc<Leader>, Q) -> F + Clone + Send + 'static,
+        F: Future<Output = Result<A, E>> + 'static,
+    {
+        self.ask_replicas(questions, move |replica, question| match replica.leader() {
+            Ok(leader) => Either::Left(job(leader, question)),
+            Err(code) => Either::Right(ready(Err(code.into()))),
+        })
+    }
+
+    /// Puts each question that is not an error already to its partition's replica, and gives the
     /// answers in the same order.
     ///
     /// Each shard gets one message and its own copy of `job`, which it calls for its questions in
     /// order before it awaits any. This shard does so before this function returns.
-    pub(crate) fn ask_leaders<Q, A, E, J, F>(
+    pub(crate) fn ask_replicas<Q, A, E, J, F>(
         self: &Rc<Self>,
         questions: Vec<Result<(Route, Q), E>>,
         job: J,
@@ -64,7 +76,7 @@ impl Broker {
         Q: Send + 'static,
         A: Send + 'static,
         E: From<ErrorCode> + Send + 'static,
-        J: FnMut(Rc<Leader>, Q) -> F + Clone + Send + 'static,
+        J: FnMut(Rc<Replica>, Q) -> F + Clone + Send + 'static,
         F: Future<Output = Result<A, E>> + 'static,
     {
         let mut answers = Vec::with_capacity(questions.len());
@@ -98,11 +110,11 @@ impl Broker {
     ) -> impl Future<Output = Vec<(usize, Result<A, E>)>> + use<Q, A, E, J, F>
     where
         E: From<ErrorCode>,
-        J: FnMut(Rc<Leader>, Q) -> F,
+        J: FnMut(Rc<Replica>, Q) -> F,
         F: Future<Output = Result<A, E>>,
     {
         let start = |(place, partition, question)| {
-            (place, self.partitions.leader(partition).map(|leader| job(leader, question)))
+            (place, self.partitions.replicas.get(partition).map(|replica| job(replica, question)))
         };
         let started: Vec<_> = questions.into_iter().map(start).collect();
         async move {

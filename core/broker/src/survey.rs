@@ -10,7 +10,7 @@ use ottla_replication::ReplicaView;
 use crate::Shard;
 use crate::broker::Broker;
 
-/// Each is set when the shard has got that far.
+/// Each is set when the shard has got that far. The shard's first flow owns this.
 #[derive(Default)]
 pub(crate) struct Parts {
     pub(crate) member: OnceCell<Member>,
@@ -20,12 +20,14 @@ pub(crate) struct Parts {
 impl Shard {
     /// A data shard's replicas, in order. It has none until its logs are recovered.
     pub fn replicas(&self) -> Vec<ReplicaView> {
-        let replicas = self.parts.broker.get().map(|broker| broker.partitions.replicas.all());
+        let replicas =
+            self.parts.upgrade().and_then(|it| Some(it.broker.get()?.partitions.replicas.all()));
         replicas.iter().flatten().map(|replica| replica.view()).collect()
     }
 
     /// The committed metadata as far as the control shard knows it, and its place in the quorum.
     pub fn quorum(&self) -> Option<(Arc<Image>, QuorumView)> {
-        self.parts.member.get()?.view()
+        let parts = self.parts.upgrade()?;
+        self.executor.enter(|| parts.member.get()?.view())
     }
 }

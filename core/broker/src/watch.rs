@@ -64,8 +64,8 @@ fn watch_for_sibling(
 
 async fn change_here(broker: &Broker, seen: Vec<(PartitionId, Offset)>) {
     let unchanged = |(partition, high_watermark)| {
-        let leader = broker.partitions.leader(partition)?;
-        (leader.high_watermark() == high_watermark).then(|| leader.log().changed())
+        let replica = broker.partitions.replicas.get(partition)?;
+        (replica.log().watermark() == high_watermark).then(|| replica.log().changed())
     };
     if let Some(changes) = seen.into_iter().map(unchanged).collect() {
         first_of(changes).await;

@@ -176,12 +176,15 @@ impl Image {
                 let new = |replicas: &Vec<_>| Partition::new(replicas.clone(), grows);
                 topic.partitions.extend(assignments.iter().map(new));
             }),
-            Record::PartitionsChanged { topic, partitions } => self.topics.update(*topic, |topic| {
-                for (&index, new) in partitions {
-                    let old = std::mem::replace(&mut topic.partitions[index as usize], new.clone());
-                    assert_eq!(new.version, old.version + 1, "a change follows the last");
-                }
-            }),
+            Record::PartitionsChanged { topic, partitions } => {
+                self.topics.update(*topic, |topic| {
+                    for (&index, new) in partitions {
+                        let old =
+                            std::mem::replace(&mut topic.partitions[index as usize], new.clone());
+                        assert_eq!(new.version, old.version + 1, "a change follows the last");
+                    }
+                })
+            }
             Record::LogStartsAdvanced { topic, starts } => self.topics.update(*topic, |topic| {
                 for (&index, &start) in starts {
                     let partition = &mut topic.partitions[index as usize];

@@ -47,7 +47,12 @@ pub(crate) enum Sighting {
 
 impl Sessions {
     pub(crate) fn new(io: &Io, timeout: Duration) -> Sessions {
-        Sessions { io: io.clone(), timeout, by_node: RefCell::default(), changed: Signal::default() }
+        Sessions {
+            io: io.clone(),
+            timeout,
+            by_node: RefCell::default(),
+            changed: Signal::default(),
+        }
     }
 
     /// Fails with the other run, if one of the same node is present and this one has no priority.

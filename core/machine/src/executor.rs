@@ -46,6 +46,12 @@ impl Executor {
         effects.append(&mut state.effects.borrow_mut());
     }
 
+    /// Runs a function that looks at the flows' state, and may ask for [`Io::current`].
+    pub fn enter<T>(&self, look: impl FnOnce() -> T) -> T {
+        let _current = Current::enter(&self.io);
+        look()
+    }
+
     /// When to drain even if nothing happens.
     pub fn next_deadline(&self) -> Option<Instant> {
         self.io.state().timers.borrow().next_deadline()

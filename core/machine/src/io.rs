@@ -20,8 +20,8 @@ use crate::socket::Sockets;
 use crate::sync::{Promise, Signal, promise};
 use crate::time::Timers;
 use crate::{
-    ConnectError, Disk, DiskError, DiskOp, DiskOutput, DiskTicket, Effect, Flow, Input, Instant, Message, Now,
-    Opaque, ShardId, Sleep, Socket,
+    ConnectError, Disk, DiskError, DiskOp, DiskOutput, DiskTicket, Effect, Flow, Input, Instant,
+    Message, Now, Opaque, ShardId, Sleep, Socket,
 };
 
 /// Time, randomness, flows, the disk and the sibling shards, as one shard sees them.

@@ -82,7 +82,10 @@ pub(crate) async fn serve(replicas: Rc<Replicas>, socket: Link, hello: Hello) {
 /// How a follower's log stands to its leader's.
 enum Verdict {
     MatchesUpTo(Offset),
-    Diverged { epoch: LeaderEpoch, end: Offset },
+    Diverged {
+        epoch: LeaderEpoch,
+        end: Offset,
+    },
     /// They have nothing in common that the leader still holds.
     Strangers,
 }

@@ -42,7 +42,12 @@ impl From<LogError> for End {
 }
 
 impl Follower {
-    pub(crate) fn new(host: &Rc<Host>, log: &Rc<Log>, leader: BrokerId, epoch: LeaderEpoch) -> Follower {
+    pub(crate) fn new(
+        host: &Rc<Host>,
+        log: &Rc<Log>,
+        leader: BrokerId,
+        epoch: LeaderEpoch,
+    ) -> Follower {
         let (image, partition) = (host.image(), log.partition());
         let broker = image.broker(leader).expect("a leader is registered");
         let topic = image.topic_by_id(partition.topic).expect("it has a leader");
@@ -157,7 +162,8 @@ impl Follower {
     }
 
     fn warn_if_committed(&self, from: Offset) {
-        let (image, partition, to) = (self.host.image(), self.log.partition(), self.log.watermark());
+        let (image, partition, to) =
+            (self.host.image(), self.log.partition(), self.log.watermark());
         if let Some(topic) = image.topic_by_id(partition.topic).filter(|_| from < to) {
             probe!("committed records given up");
             tracing::warn!(

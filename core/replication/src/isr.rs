@@ -66,7 +66,8 @@ impl Isr {
         };
         follower.holds = follower.holds.max(Some(holds));
         follower.behind.take_if(|(end, _)| holds >= *end);
-        let has_caught = follower.chased.replace(marks.high_watermark).is_some_and(|it| holds >= it);
+        let has_caught =
+            follower.chased.replace(marks.high_watermark).is_some_and(|it| holds >= it);
         follower.has_lapsed &= !has_caught && holds < marks.high_watermark;
         follower.is_closing_in |= has_caught && follower.is_active && !follower.is_member;
     }
@@ -92,7 +93,8 @@ impl Isr {
     /// does not show that, since a new leader's may lag its predecessor's.
     pub(crate) fn propose(&mut self, marks: Marks) -> bool {
         let needed = Some(marks.high_watermark.max(marks.epoch_start));
-        let joins = |it: &Follower| !it.is_member && it.is_active && !it.has_lapsed && it.holds >= needed;
+        let joins =
+            |it: &Follower| !it.is_member && it.is_active && !it.has_lapsed && it.holds >= needed;
         let leaves = |it: &Follower| it.is_member && it.has_lapsed;
         if self.proposal.is_some() || !self.followers.values().any(|it| joins(it) || leaves(it)) {
             return false;

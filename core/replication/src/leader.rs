@@ -91,7 +91,12 @@ impl Leader {
     /// original. After an error they may be committed yet.
     ///
     /// Being deposed is looked at first, since the log may by now hold other records there.
-    pub async fn committed(&self, end: Offset, acks: Acks, deadline: Instant) -> Result<(), ApiError> {
+    pub async fn committed(
+        &self,
+        end: Offset,
+        acks: Acks,
+        deadline: Instant,
+    ) -> Result<(), ApiError> {
         let wait = async {
             loop {
                 self.check(None)?;
@@ -138,7 +143,8 @@ impl Leader {
     /// An in-sync follower in this rack that has the offset, unless the leader is there itself.
     pub fn follower_in_rack(&self, rack: &str, offset: Offset) -> Option<BrokerId> {
         let image = self.host.image();
-        let is_there = |id: &BrokerId| image.broker(*id).is_some_and(|it| it.rack.as_deref() == Some(rack));
+        let is_there =
+            |id: &BrokerId| image.broker(*id).is_some_and(|it| it.rack.as_deref() == Some(rack));
         self.isr().holding(offset).find(is_there).filter(|_| !is_there(&self.host.id))
     }
 
@@ -223,7 +229,9 @@ impl Leader {
             }
             Acks::Leader if self.isr().has_followers() => {
                 let Unreplicated { batches, bytes } = &mut *self.unreplicated.borrow_mut();
-                while let Some((_, weight)) = batches.pop_front_if(|it| it.0 <= self.high_watermark()) {
+                while let Some((_, weight)) =
+                    batches.pop_front_if(|it| it.0 <= self.high_watermark())
+                {
                     *bytes -= weight;
                 }
                 if *bytes > 2 * self.host.memory_bytes {

@@ -32,7 +32,9 @@ pub(crate) enum ToLeader {
     /// The follower has committed this far.
     Holds(Offset),
     /// Ends the stream. It is paused if the follower can take nothing for now.
-    Leave { is_paused: bool },
+    Leave {
+        is_paused: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -103,7 +105,11 @@ impl<M: Serialize> Outbox<M> {
                     // A small piece must not keep a large frame in memory.
                     let piece = batches.split_to(len);
                     let is_small = len < frame_bytes / 2;
-                    handle(stream, message, if is_small { Bytes::copy_from_slice(&piece) } else { piece });
+                    handle(
+                        stream,
+                        message,
+                        if is_small { Bytes::copy_from_slice(&piece) } else { piece },
+                    );
                 }
             }
         };
@@ -137,7 +143,8 @@ impl<M: Serialize> Outbox<M> {
     fn take_frame(&self) -> (Frame<M>, Vec<Chunk>) {
         let mut queue = self.queue.borrow_mut();
         let (mut frame, mut chunks, mut bytes) = (Vec::new(), Vec::new(), 0);
-        while let Some((stream, message, mut batches)) = queue.pop_front_if(|_| bytes < FRAME_BYTES) {
+        while let Some((stream, message, mut batches)) = queue.pop_front_if(|_| bytes < FRAME_BYTES)
+        {
             let len = batches.iter().map(Chunk::len).sum();
             frame.push((stream, message, len));
             chunks.append(&mut batches);

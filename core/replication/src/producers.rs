@@ -73,7 +73,8 @@ impl Producers {
             return expect_sequence(stamp, 0);
         }
         let is_same = |batch: &&StoredBatch| {
-            (batch.epoch, batch.base_sequence, batch.last_offset_delta) == (epoch, base_sequence, last_delta)
+            (batch.epoch, batch.base_sequence, batch.last_offset_delta)
+                == (epoch, base_sequence, last_delta)
         };
         match producer.recent.iter().rev().take(REMEMBERED_BATCHES).find(is_same) {
             Some(original) => Ok(Verdict::Duplicate(*original)),
@@ -107,9 +108,11 @@ pub(crate) fn expect_sequence(stamp: ProducerStamp, expected: i32) -> Result<Ver
 impl Ledger for Producers {
     fn record(&mut self, batch: &BatchHeader, now: Timestamp, high_watermark: Offset) {
         let Some(ProducerStamp { id, epoch, base_sequence }) = batch.producer else { return };
-        let producer = self.0.entry(id).or_insert(Producer { recent: VecDeque::new(), seen_at: now });
+        let producer =
+            self.0.entry(id).or_insert(Producer { recent: VecDeque::new(), seen_at: now });
         let &BatchHeader { base_offset, last_offset_delta, max_timestamp, .. } = batch;
-        let stored = StoredBatch { base_offset, last_offset_delta, max_timestamp, epoch, base_sequence };
+        let stored =
+            StoredBatch { base_offset, last_offset_delta, max_timestamp, epoch, base_sequence };
         producer.recent.push_back(stored);
         producer.seen_at = now;
         producer.forget_below(high_watermark);
@@ -125,7 +128,8 @@ impl Ledger for Producers {
 
 impl Producer {
     fn forget_below(&mut self, high_watermark: Offset) {
-        while self.recent.get(REMEMBERED_BATCHES).is_some_and(|it| it.base_offset < high_watermark) {
+        while self.recent.get(REMEMBERED_BATCHES).is_some_and(|it| it.base_offset < high_watermark)
+        {
             self.recent.pop_front();
         }
     }
@@ -159,7 +163,11 @@ mod tests {
             builder.push(Timestamp(1), None, None, &[]);
             builder.push(Timestamp(1), None, None, &[]);
             let header = BatchHeader::parse(&builder.finish(Some(stamp))).unwrap();
-            producers.record(&BatchHeader { base_offset: Offset(base), ..header }, Timestamp(1000), Offset(0));
+            producers.record(
+                &BatchHeader { base_offset: Offset(base), ..header },
+                Timestamp(1000),
+                Offset(0),
+            );
         }
         producers
     }

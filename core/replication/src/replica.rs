@@ -29,9 +29,14 @@ enum Role {
     #[default]
     None,
     /// The log is being cut, after which a role is looked for again.
-    Waiting { _flow: Flow },
+    Waiting {
+        _flow: Flow,
+    },
     Leading(Rc<Leader>),
-    Following { epoch: LeaderEpoch, _flow: Flow },
+    Following {
+        epoch: LeaderEpoch,
+        _flow: Flow,
+    },
 }
 
 impl Drop for Role {
@@ -67,14 +72,20 @@ impl Replica {
         check_epoch(known_epoch, epoch)?;
         // One that is out of sync may be far behind, or hold what an unclean election gave up.
         let image = self.host.image();
-        let is_in_sync = image.partition(self.log.partition()).is_some_and(|it| it.isr.contains(&self.host.id));
+        let is_in_sync =
+            image.partition(self.log.partition()).is_some_and(|it| it.isr.contains(&self.host.id));
         is_in_sync.then_some(()).ok_or(ErrorCode::NotLeaderOrFollower)?;
         self.log.check_readable().map_err(error_code)
     }
 
     /// Appends a batch, unless it is a retry of one that is there.
-    pub fn append(&self, batch: AdmittedBatch, acks: Acks) -> Result<(Rc<Leader>, Appended), ApiError> {
-        let (stamp, first_batches) = (batch.header().producer, &mut *self.first_batches.borrow_mut());
+    pub fn append(
+        &self,
+        batch: AdmittedBatch,
+        acks: Acks,
+    ) -> Result<(Rc<Leader>, Appended), ApiError> {
+        let (stamp, first_batches) =
+            (batch.header().producer, &mut *self.first_batches.borrow_mut());
         let append = |leader: Rc<Leader>| {
             leader.append(batch, acks, first_batches).map(|appended| (leader, appended))
         };
@@ -90,12 +101,12 @@ impl Replica {
     }
 
     /// Whether it is broken, nothing counts on it any more, and a leader can fill it again.
-    pub fn may_be_made_anew(&self) -> bool {
-        let image = self.host.image();
+    pub fn may_be_made_anew(&self, image: &Image) -> bool {
         let is_led_elsewhere = |it: &Partition| it.leader.is_some_and(|id| id != self.host.id);
         let partition = image.partition(self.log.partition());
         self.log.is_broken()
             && self.host.has_roles()
+            && self.host.image().version() == image.version()
             && partition.is_some_and(|it| self.is_retired(it) && is_led_elsewhere(it))
     }
 
@@ -127,7 +138,9 @@ impl Replica {
             return self.resign();
         };
         match partition.leader {
-            _ if self.log.is_being_cut() && !self.follows_in(partition.leader_epoch) => self.wait(None),
+            _ if self.log.is_being_cut() && !self.follows_in(partition.leader_epoch) => {
+                self.wait(None)
+            }
             Some(id) if id == self.host.id => self.lead(partition, &image),
             Some(id) if !self.log.is_broken() => self.follow(id, partition),
             _ => self.resign(),
@@ -149,12 +162,16 @@ impl Replica {
             return None;
         }
         if partition.leader.is_none() {
-            let whole = LogReport::Whole { last_epoch: self.log.epochs().latest(), end: self.log.end() };
+            let whole =
+                LogReport::Whole { last_epoch: self.log.epochs().latest(), end: self.log.end() };
             let log = if self.log.is_broken() { LogReport::Damaged } else { whole };
             let is_news = image.is_up(own) && partition.reports.get(&own) != Some(&log);
             return is_news.then_some(ReplicaReport::Log(partition.leader_epoch, log));
         }
-        if self.log.is_broken() && !self.is_retired(partition) && self.can_be_spared(partition, &image) {
+        if self.log.is_broken()
+            && !self.is_retired(partition)
+            && self.can_be_spared(partition, &image)
+        {
             return Some(ReplicaReport::Broken(partition.leader_epoch));
         }
         self.leader().ok()?.isr().proposal().cloned().map(ReplicaReport::Isr)

@@ -76,10 +76,6 @@ impl Replicas {
         self.review(&self.all());
     }
 
-    pub fn is_stopping(&self) -> bool {
-        self.host.is_stopping.get()
-    }
-
     /// Feeds the followers at the other end of a link whose hello has not been answered.
     pub async fn serve(self: Rc<Self>, link: Link, hello: Hello) {
         feed::serve(self, link, hello).await;

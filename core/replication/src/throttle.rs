@@ -58,11 +58,20 @@ impl Throttle {
         }
     }
 
-    fn limits<'a>(&'a self, leader: &Leader, follower: BrokerId, link: &'a Pace) -> impl Iterator<Item = (&'a Pace, u64)> + use<'a> {
+    fn limits<'a>(
+        &'a self,
+        leader: &Leader,
+        follower: BrokerId,
+        link: &'a Pace,
+    ) -> impl Iterator<Item = (&'a Pace, u64)> + use<'a> {
         let (rates, config) = (self.rates.borrow(), leader.log().config());
         let (index, applies) = (leader.log().partition().index, !leader.isr().is_member(follower));
-        let sending = rates.leader.filter(|_| config.throttled_leaders.contains(index, leader.id()));
-        let taking = rates.followers.get(&follower).filter(|_| config.throttled_followers.contains(index, follower));
+        let sending =
+            rates.leader.filter(|_| config.throttled_leaders.contains(index, leader.id()));
+        let taking = rates
+            .followers
+            .get(&follower)
+            .filter(|_| config.throttled_followers.contains(index, follower));
         let limits = [sending.map(|rate| (&self.pace, rate)), taking.map(|rate| (link, *rate))];
         limits.into_iter().flatten().filter(move |_| applies)
     }

@@ -115,7 +115,9 @@ pub(crate) fn handle_new_config<L: Ledger>(log: &Rc<Log<L>>) {
 /// Waits until the journal will say no more of a log that is being cut.
 pub(crate) async fn withdraw<L: Ledger>(log: &Log<L>) {
     let commits = &log.directory.commits;
-    log.progress.wait_while(|| log.commit.is_committing.get() && log.check_readable().is_ok()).await;
+    log.progress
+        .wait_while(|| log.commit.is_committing.get() && log.check_readable().is_ok())
+        .await;
     commits.marks.borrow_mut().remove(&log.id);
     if commits.is_writing.get() {
         commits.round_ended.notified().await;

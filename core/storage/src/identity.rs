@@ -66,11 +66,16 @@ impl Claim {
         self.identities().next().map(|(path, _)| path)
     }
 
+    /// The cluster that such a directory names.
+    pub fn cluster(&self) -> Option<ClusterId> {
+        self.identities().next().map(|(_, found)| found.cluster)
+    }
+
     pub(crate) fn is_used(&self, path: &Path) -> bool {
         self.identities().any(|(used, _)| used == path)
     }
 
-    pub(crate) fn misses_a_directory(&self) -> bool {
+    pub fn misses_a_directory(&self) -> bool {
         let present: BTreeSet<_> = self.identities().map(|(_, found)| found.directory).collect();
         self.identities().any(|(_, found)| !found.all.is_subset(&present))
     }

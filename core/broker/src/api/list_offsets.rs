@@ -2,18 +2,23 @@
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::time::Duration;
 
 use kafka_protocol::messages::list_offsets_request::ListOffsetsTopic;
 use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
-use ottla_replication::{Leader, error_code};
+use ottla_machine::{Io, probe};
+use ottla_replication::{Acks, Leader, error_code};
 use ottla_storage::Found;
 use ottla_wire::{ErrorCode, LeaderEpoch, Timestamp};
 
 use super::{Call, named_epoch, reads_committed, repeats};
 use crate::routing;
+
+/// How long the record with the greatest timestamp is waited for, if it is not committed yet.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
 enum Query {
@@ -62,6 +67,9 @@ pub(super) async fn handle(call: &Call, mut request: ListOffsetsRequest) -> List
                     )
                 }
                 Ok(None) => answer,
+                Err(ErrorCode::OffsetNotAvailable) if call.version < 5 => {
+                    answer.with_error_code(ErrorCode::LeaderNotAvailable.code())
+                }
                 Err(error) => answer.with_error_code(error.code()),
             }
         });
@@ -81,13 +89,22 @@ async fn look_up(
     let at = |offset| {
         Ok(Some(Found { offset, timestamp: Timestamp(-1), leader_epoch: leader.epoch_at(offset) }))
     };
+    if !matches!(query, Query::Earliest | Query::Tiered) && !leader.has_caught_up_with_predecessor()
+    {
+        probe!("offset withheld by a new leader");
+        return Err(ErrorCode::OffsetNotAvailable);
+    }
     match query {
         Query::Latest => at(leader.high_watermark()),
         Query::Earliest => at(log.start()),
         Query::Tiered => Ok(None),
         Query::Time(time) => log.find_time(time, leader.high_watermark()).await,
         Query::GreatestTimestamp => match log.find_greatest_time().await {
-            Ok(Some(found)) => log.wait_committed(found.offset + 1).await.map(|()| Some(found)),
+            Ok(Some(found)) => {
+                let deadline = Io::current().now() + COMMIT_PATIENCE;
+                let committed = leader.committed(found.offset + 1, Acks::All, deadline).await;
+                return committed.map(|()| Some(found)).map_err(|_| ErrorCode::OffsetNotAvailable);
+            }
             // No record has a timestamp, so the first has the greatest.
             Ok(None) if log.start() < leader.high_watermark() => at(log.start()),
             nothing => nothing,

@@ -178,12 +178,13 @@ pub(super) fn find<'a>(image: &'a Image, name: &str) -> Lookup<'a> {
         .map_err(|unknown| topic_name::check(name).map_or_else(|bad| bad.code, |()| unknown))
 }
 
-/// The brokers that have the listener which this client came through, and where.
+/// The brokers that are up and have the listener which this client came through, and where.
 pub(super) fn reachable_brokers<'a>(
     call: &'a Call,
     image: &'a Image,
 ) -> impl Iterator<Item = (&'a ottla_cluster::Broker, &'a Endpoint)> {
-    image.brokers().filter_map(|broker| Some((broker, broker.endpoint(call.listener())?)))
+    let up = image.brokers().filter(|broker| image.is_up(broker.id));
+    up.filter_map(|broker| Some((broker, broker.endpoint(call.listener())?)))
 }
 
 /// Clients send admin requests to "the controller", and any broker takes them.

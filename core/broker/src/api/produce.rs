@@ -1,6 +1,7 @@
 //! Produce: check each batch here, append it on its own shard, and answer when it is committed.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::produce_request::TopicProduceData;
@@ -9,8 +10,8 @@ use kafka_protocol::messages::produce_response::{
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
-use ottla_machine::Io;
-use ottla_replication::{Appended, Leader};
+use ottla_machine::Instant;
+use ottla_replication::{Acks, Appended, Replica};
 use ottla_wire::{
     Admission, AdmittedBatch, ApiError, BATCH_HEADER_BYTES, ErrorCode, Offset, Rejection,
     Timestamp, WireError, admit, decode_body, only_batch,
@@ -32,7 +33,7 @@ struct Failure {
 
 /// Every batch is on its way before this returns, so pipelined requests keep their order.
 pub(super) fn start(call: Call, body: Bytes) -> Result<Started, WireError> {
-    let ProduceRequest { acks, mut topic_data, .. } = decode_body(body, call.version)?;
+    let ProduceRequest { acks, timeout_ms, mut topic_data, .. } = decode_body(body, call.version)?;
     let identity = |topic: &TopicProduceData| (topic.topic_id, topic.name.clone());
     repeats::merge_topics(&mut topic_data, identity, |topic| &mut topic.partition_data);
     let image = call.broker.image();
@@ -62,7 +63,10 @@ pub(super) fn start(call: Call, body: Bytes) -> Result<Started, WireError> {
             .with_partition_responses(partitions.collect());
         response.responses.push(answer);
     }
-    let outcomes = call.broker.ask_leaders(batches, append);
+    let awaited = if acks == -1 { Acks::All } else { Acks::Leader };
+    let deadline = call.broker.io.now() + Duration::from_millis(timeout_ms.max(0) as u64);
+    let append = move |replica: Rc<Replica>, batch| append(&replica, batch, awaited, deadline);
+    let outcomes = call.broker.ask_replicas(batches, append);
 
     let reply = Box::pin(async move {
         let outcomes = outcomes.await;
@@ -113,22 +117,22 @@ fn check(
     }
 }
 
-/// With one replica, `acks=1` waits for what `acks=all` does.
 fn append(
-    leader: Rc<Leader>,
+    replica: &Replica,
     batch: Result<AdmittedBatch, Rejection>,
-) -> impl Future<Output = Result<Stored, Failure>> {
+    acks: Acks,
+    deadline: Instant,
+) -> impl Future<Output = Result<Stored, Failure>> + use<> {
     let appended = batch.and_then(|batch| {
-        let appended = leader.append(batch, Io::current().wall_clock());
-        appended.map_err(|error| Rejection { error, records: Vec::new() })
+        replica.append(batch, acks).map_err(|error| Rejection { error, records: Vec::new() })
     });
+    let log_start = replica.log().start();
     async move {
-        let log_start = leader.log().start();
-        let appended = appended.map_err(|rejection| Failure {
+        let (leader, appended) = appended.map_err(|rejection| Failure {
             log_start: tells_log_start(rejection.error.code).then_some(log_start),
             rejection,
         })?;
-        leader.committed(appended).await?;
+        leader.committed(appended.end, acks, deadline).await?;
         Ok(Stored { appended, log_start })
     }
 }
@@ -140,6 +144,7 @@ fn tells_log_start(error: ErrorCode) -> bool {
         ErrorCode::CorruptMessage
             | ErrorCode::KafkaStorageError
             | ErrorCode::MessageTooLarge
+            | ErrorCode::NotLeaderOrFollower
             | ErrorCode::RecordListTooLarge
             | ErrorCode::UnknownTopicOrPartition
             | ErrorCode::UnsupportedCompressionType

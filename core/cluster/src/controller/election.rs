@@ -64,7 +64,8 @@ fn finish_reassignment(partition: &mut Partition, policy: Policy) {
 
 fn elect(partition: &mut Partition, image: &Image, policy: Policy) -> Option<PossibleLoss> {
     let best_of = |candidates: &[BrokerId]| {
-        let up = partition.replicas.iter().filter(|id| candidates.contains(id) && image.is_up(**id));
+        let up =
+            partition.replicas.iter().filter(|id| candidates.contains(id) && image.is_up(**id));
         up.copied().min_by_key(|id| (image.standing(*id), Some(*id) != partition.leader))
     };
     if let Some(member) = best_of(&partition.isr) {
@@ -139,7 +140,8 @@ pub(super) fn elect_uncleanly(partition: &mut Partition) -> Option<PossibleLoss>
 fn elect_greatest_log(partition: &mut Partition) -> Option<Offset> {
     let reported = |replica: &BrokerId| Some((*replica, *partition.reports.get(replica)?));
     let reports = partition.replicas.iter().filter_map(reported);
-    let (replica, LogReport::Whole { end, .. }) = reports.min_by_key(|(_, it)| Reverse(*it))? else {
+    let (replica, LogReport::Whole { end, .. }) = reports.min_by_key(|(_, it)| Reverse(*it))?
+    else {
         return None;
     };
     lead_alone(partition, replica);

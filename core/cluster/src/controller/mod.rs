@@ -25,8 +25,7 @@ use ottla_machine::{Io, probe};
 use ottla_wire::ApiError;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::brokers::ChangeStandings;
-pub use self::brokers::{RegisterBroker, ReplaceEndpoints, UnregisterBroker};
+pub use self::brokers::{ChangeStandings, RegisterBroker, ReplaceEndpoints, UnregisterBroker};
 pub use self::leaders::{ElectLeaders, Election};
 pub use self::log_start::AdvanceLogStart;
 pub use self::operation::{AnyOperation, CatchUp, Decision, Operation};

@@ -43,7 +43,8 @@ fn cancel(partition: &mut Partition) -> Result<(), ApiError> {
     let reassignment = partition.reassignment.as_ref();
     let original = reassignment.ok_or(ErrorCode::NoReassignmentInProgress)?.original.clone();
     let in_sync = original.iter().filter(|replica| partition.isr.contains(replica)).count();
-    if in_sync < partition.min_isr.min(original.len()) && partition.replicas.len() > original.len() {
+    if in_sync < partition.min_isr.min(original.len()) && partition.replicas.len() > original.len()
+    {
         let message = "Too few of the original replicas are in sync to do without the new ones.";
         return Err(ApiError::new(ErrorCode::InvalidReplicaAssignment, message));
     }

@@ -32,8 +32,6 @@ fn bytes_to_leave(record: &Record) -> u64 {
         Record::ClusterFounded(_)
         | Record::BrokerChanged(_)
         | Record::BrokerUnregistered(_)
-        | Record::PartitionsChanged { .. } => {
-            1 << 10
-        }
+        | Record::PartitionsChanged { .. } => 1 << 10,
     }
 }

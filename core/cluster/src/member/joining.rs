@@ -104,8 +104,10 @@ async fn watch_contacts(state: Rc<State>) {
         }
         if io.now() >= complain_at {
             complain_at = io.now() + 10 * FIRST_COMPLAINT;
-            let others = contacts.iter().filter(|(address, _)| **address != state.peers.own.address);
-            let lines: Vec<_> = others.map(|(address, it)| format!("{address} ({})", describe(it))).collect();
+            let others =
+                contacts.iter().filter(|(address, _)| **address != state.peers.own.address);
+            let lines: Vec<_> =
+                others.map(|(address, it)| format!("{address} ({})", describe(it))).collect();
             tracing::warn!("waiting for the metadata quorum: {}", lines.join(", "));
         }
     }

@@ -167,7 +167,9 @@ impl Member {
                 if let Some(address) = state.controller_address() {
                     match state.call(&address, request.clone()).await {
                         Err(PeerError::NoAnswer) => return Err(in_doubt()),
-                        Ok(Response::Elsewhere | Response::Submit(Err(NotCommitted::NotLeader)))
+                        Ok(
+                            Response::Elsewhere | Response::Submit(Err(NotCommitted::NotLeader)),
+                        )
                         | Err(_) => probe!("controller has moved"),
                         Ok(response) => return Ok(response),
                     }

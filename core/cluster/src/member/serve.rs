@@ -32,7 +32,9 @@ impl Member {
         let receive = async {
             // A node that is there sends heartbeats or Raft's, or else connects again.
             let idle_limit = || state.io.now() + 10 * state.peers.timeout;
-            while let Some(Ok(((number, request), _))) = state.io.before(idle_limit(), link.receive()).await {
+            while let Some(Ok(((number, request), _))) =
+                state.io.before(idle_limit(), link.receive()).await
+            {
                 let (own, outbox) = (state.clone(), outbox.clone());
                 state.io.spawn(async move { outbox.push(number, answer(&own, request).await) });
             }
@@ -53,7 +55,9 @@ pub(super) async fn answer(state: &Rc<State>, request: Request) -> Response {
     let leading = controller.filter(|controller| controller.quorum.leads());
     match (request, controller, leading) {
         (Request::Identify, ..) => Response::Identity(state.peers.own.clone()),
-        (Request::Heartbeat(heartbeat), ..) => Response::Heartbeat(take_heartbeat(state, heartbeat)),
+        (Request::Heartbeat(heartbeat), ..) => {
+            Response::Heartbeat(take_heartbeat(state, heartbeat))
+        }
         (Request::Raft(to, request), Some(controller), _) => {
             controller.quorum.answer(to, request).await.map_or(Response::Elsewhere, Response::Raft)
         }
@@ -72,7 +76,8 @@ fn take_heartbeat(state: &Rc<State>, heartbeat: Heartbeat) -> Status {
     let (own, from, quorum) = (&state.peers.own, &heartbeat.from, state.quorum());
     let has_priority = match from.id.node == own.id.node {
         true => from.run == own.run,
-        false => quorum.is_some_and(|it| it.image().broker(from.id.node).is_some_and(|it| it.run == from.run)),
+        false => quorum
+            .is_some_and(|it| it.image().broker(from.id.node).is_some_and(|it| it.run == from.run)),
     };
     let taken = state.sessions.handle_heartbeat(heartbeat, has_priority).map_err(|other| {
         probe!("two runs of one node");

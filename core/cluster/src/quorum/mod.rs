@@ -96,7 +96,8 @@ impl Quorum {
     /// from no majority still calls itself leader, and does not count.
     pub(crate) fn leads(&self) -> bool {
         let metrics = self.metrics.borrow_watched();
-        let is_heard = metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < self.election_timeout);
+        let is_heard =
+            metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < self.election_timeout);
         metrics.state.is_leader()
             && metrics.last_applied.is_some_and(|last| last.leader_id.term == metrics.current_term)
             && (is_heard || metrics.membership_config.voter_ids().eq([self.own]))
@@ -127,7 +128,11 @@ impl Quorum {
 
     /// Commits records that were decided on the image of this version, and gives the version that
     /// has them. With no records, it makes sure that no other leader has a newer image.
-    pub(crate) async fn commit(&self, basis: u64, records: Vec<Record>) -> Result<u64, NotCommitted> {
+    pub(crate) async fn commit(
+        &self,
+        basis: u64,
+        records: Vec<Record>,
+    ) -> Result<u64, NotCommitted> {
         if records.is_empty() {
             let confirmed = self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await;
             let is_current = confirmed.is_ok() && self.image().version() == basis;
@@ -225,7 +230,9 @@ impl Quorum {
             match state {
                 Ok(()) => {}
                 Err(openraft::errors::Fatal::Stopped) => return,
-                Err(fatal) => return self.io.exit(Err(format!("the metadata quorum failed: {fatal}"))),
+                Err(fatal) => {
+                    return self.io.exit(Err(format!("the metadata quorum failed: {fatal}")));
+                }
             }
             if let Some(leader) = self.leader().filter(|_| !self.is_alone())
                 && known_leader.replace((leader, term)) != Some((leader, term))

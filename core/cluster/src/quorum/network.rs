@@ -31,8 +31,15 @@ pub(crate) enum RaftRequest {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum RaftResponse {
     Appended(Option<EntryId>),
-    Conflict { at: EntryId, hint: Option<Vec<EntryId>> },
-    Voted { vote: Vote, last: Option<EntryId>, is_granted: bool },
+    Conflict {
+        at: EntryId,
+        hint: Option<Vec<EntryId>>,
+    },
+    Voted {
+        vote: Vote,
+        last: Option<EntryId>,
+        is_granted: bool,
+    },
     /// The voter's own vote: higher than an append's, or as it is after a snapshot.
     Holds(Vote),
     Done,
@@ -106,7 +113,8 @@ impl RaftNetworkV2<Types> for Peer {
         match self.call(request).await? {
             RaftResponse::Appended(last) => Ok(Ok(last.map(Into::into))),
             RaftResponse::Conflict { at, hint } => {
-                let hint = hint.map(|ids| ConflictHint::new(ids.into_iter().map(Into::into).collect()));
+                let hint =
+                    hint.map(|ids| ConflictHint::new(ids.into_iter().map(Into::into).collect()));
                 Ok(Err(AppendError::Conflict { log_id: at.into(), hint }))
             }
             RaftResponse::Holds(vote) => Ok(Err(AppendError::HigherVote(vote.into()))),
@@ -157,7 +165,10 @@ impl RaftNetworkV2<Types> for Peer {
 }
 
 /// `None` once Raft has stopped.
-pub(super) async fn answer(raft: &Raft<Types, Committed>, request: RaftRequest) -> Option<RaftResponse> {
+pub(super) async fn answer(
+    raft: &Raft<Types, Committed>,
+    request: RaftRequest,
+) -> Option<RaftResponse> {
     Some(match request {
         RaftRequest::Append { vote, after, entries, committed } => {
             let request = AppendEntriesRequest {
@@ -181,13 +192,19 @@ pub(super) async fn answer(raft: &Raft<Types, Committed>, request: RaftRequest) 
                 last_log_id: last.map(Into::into),
                 leadership_transfer_from: handed_over_by.map(Into::into),
             };
-            let voted = if is_trial { raft.pre_vote(request).await } else { raft.vote(request).await };
+            let voted =
+                if is_trial { raft.pre_vote(request).await } else { raft.vote(request).await };
             let VoteResponse { vote, vote_granted: is_granted, last_log_id } = voted.ok()?;
-            RaftResponse::Voted { vote: (&vote).into(), last: last_log_id.map(Into::into), is_granted }
+            RaftResponse::Voted {
+                vote: (&vote).into(),
+                last: last_log_id.map(Into::into),
+                is_granted,
+            }
         }
         RaftRequest::Snapshot { vote, snapshot } => {
             probe!("metadata snapshot received");
-            let installed = raft.install_full_snapshot(vote.into(), (&snapshot).into()).await.ok()?;
+            let installed =
+                raft.install_full_snapshot(vote.into(), (&snapshot).into()).await.ok()?;
             RaftResponse::Holds((&installed.vote).into())
         }
         RaftRequest::HandOver { from, to, last } => {

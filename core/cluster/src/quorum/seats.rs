@@ -74,7 +74,8 @@ fn next_step(quorum: &Quorum, members: &Members, present: &[Heartbeat]) -> Optio
     for (id, seating) in &members.all {
         let successor = now_on(id.node).filter(|now| now != id);
         if !voters.contains(id) {
-            let is_forgotten = now_on(id.node).is_none() && quorum.image().broker(id.node).is_none();
+            let is_forgotten =
+                now_on(id.node).is_none() && quorum.image().broker(id.node).is_none();
             if successor.is_some() || is_forgotten {
                 return Some(Step::Change(ChangeMembers::RemoveNodes([*id].into())));
             }

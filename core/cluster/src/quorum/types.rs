@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use openraft::impls::leader_id_std::LeaderId;
 use openraft::EntryPayload;
+use openraft::impls::leader_id_std::LeaderId;
 use openraft::type_config::alias;
 
 use super::runtime::FlowRuntime;
@@ -76,7 +76,8 @@ impl From<&RaftMembers> for Members {
 
 impl From<&Members> for RaftMembers {
     fn from(members: &Members) -> RaftMembers {
-        RaftMembers::new(members.voters.clone(), members.all.clone()).expect("each voter is a member")
+        RaftMembers::new(members.voters.clone(), members.all.clone())
+            .expect("each voter is a member")
     }
 }
 
@@ -96,7 +97,9 @@ impl From<&Entry> for RaftEntry {
         let payload = match &entry.payload {
             Payload::Blank => EntryPayload::Blank,
             Payload::Members(members) => EntryPayload::Membership(members.into()),
-            Payload::Records { basis, records } => EntryPayload::Normal(Batch { basis: *basis, records: records.clone() }),
+            Payload::Records { basis, records } => {
+                EntryPayload::Normal(Batch { basis: *basis, records: records.clone() })
+            }
         };
         RaftEntry { log_id: entry.id.into(), payload }
     }

@@ -57,7 +57,10 @@ pub(crate) enum Payload {
     Members(Members),
     /// They count only if the image is still of the version on which they were decided. A leader
     /// may lose office and regain it between deciding and appending.
-    Records { basis: u64, records: Arc<[Record]> },
+    Records {
+        basis: u64,
+        records: Arc<[Record]>,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -166,7 +169,12 @@ impl Contents {
     /// The same contents, less the entries that the snapshot covers.
     pub(crate) fn trimmed(&self) -> Contents {
         let entries = self.entries_from(index_after(self.snapshot.last)).cloned().collect();
-        Contents { entries, snapshot: self.snapshot.clone(), founding: self.founding.clone(), ..*self }
+        Contents {
+            entries,
+            snapshot: self.snapshot.clone(),
+            founding: self.founding.clone(),
+            ..*self
+        }
     }
 
     /// The same contents, with every entry that is known to be committed moved into the snapshot.
@@ -186,7 +194,8 @@ impl Contents {
         self.vote.candidate = *all.keys().next().expect("a cluster has a founder");
         self.vote.elected = all.keys().eq([&self.owner]);
         let members = Members { voters: vec![all.keys().copied().collect()], all };
-        let founded = Payload::Records { basis: 0, records: [Record::ClusterFounded(cluster)].into() };
+        let founded =
+            Payload::Records { basis: 0, records: [Record::ClusterFounded(cluster)].into() };
         let entry = |index, payload| Entry { id: EntryId { term: 0, index }, payload };
         self.entries = [entry(0, Payload::Members(members)), entry(1, founded)].into();
     }

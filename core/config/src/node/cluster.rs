@@ -101,9 +101,7 @@ impl NodeConfig {
     pub fn quorum_address(&self) -> String {
         let name = &self.cluster.quorum_listener;
         let listener = self.listeners.iter().find(|listener| listener.name == *name);
-        let listener = listener.expect("the quorum's listener is one of the node's");
-        Address { host: listener.advertised_host.clone(), port: listener.advertised_port }
-            .to_string()
+        listener.expect("the quorum's listener is one of the node's").advertised()
     }
 
     /// Takes the addresses of `--join`. If there is any, the node never founds a cluster.

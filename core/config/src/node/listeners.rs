@@ -57,6 +57,11 @@ impl Listener {
         }
     }
 
+    /// As `host:port`.
+    pub fn advertised(&self) -> String {
+        Address { host: self.advertised_host.clone(), port: self.advertised_port }.to_string()
+    }
+
     /// Records the port that it got. If it was to advertise port 0, it advertises this.
     pub fn bound(&mut self, port: u16) {
         self.port = port;

@@ -189,7 +189,11 @@ async fn keep_newer<L: Ledger>(
     Ok(newer)
 }
 
-async fn delete(Recovery { io, .. }: &Recovery<'_>, path: &Path, id: LogId) -> Result<(), DiskError> {
+async fn delete(
+    Recovery { io, .. }: &Recovery<'_>,
+    path: &Path,
+    id: LogId,
+) -> Result<(), DiskError> {
     let deleted = layout::deleted_folder(path, id);
     with_room(io, async || io.disk().rename(path, deleted.as_path()).await).await?;
     io.disk().sync(path.parent()).await?;

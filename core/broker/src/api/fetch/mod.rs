@@ -50,7 +50,7 @@ impl Terms {
     /// An error is that of every partition.
     fn of(call: &Call, request: &FetchRequest) -> Result<Terms, ErrorCode> {
         reads_committed(request.isolation_level)?;
-        // A partition has no replica but its leader.
+        // Ottla's followers do not fetch.
         if request.replica_id.0.max(request.replica_state.replica_id.0) >= 0 {
             return Err(ErrorCode::NotLeaderOrFollower);
         }
