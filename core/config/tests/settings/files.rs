@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ottla_config::{Host, NodeConfig};
+use ottla_config::{Founding, Host, NodeConfig};
 use ottla_wire::BrokerId;
 
 use crate::{assert_says, broker, error, host, load, node, warnings};
@@ -17,7 +17,7 @@ fn with_no_settings_a_node_serves_loopback_and_warns_of_nothing() {
     assert_eq!((config.listeners[0].host.as_str(), config.listeners[0].port), ("127.0.0.1", 9092));
     assert_eq!(config.log_dirs, [PathBuf::from("./ottla-data")]);
     assert_eq!(config.connection_idle, Some(Duration::from_secs(600)));
-    assert!(config.founds_unasked);
+    assert_eq!(config.cluster.founding, Founding::Alone);
     assert_eq!(warnings, [""; 0]);
 }
 
@@ -39,9 +39,10 @@ fn shards_and_memory_follow_the_machine_unless_they_are_set() {
 #[test]
 fn kafkas_own_file_loads_as_it_is() {
     let (config, warnings) = load(KAFKAS_FILE, &[]).unwrap();
-    let [listener] = &config.listeners[..] else { panic!("{:?}", config.listeners) };
+    let [listener, controller] = &config.listeners[..] else { panic!("{:?}", config.listeners) };
+    assert!(controller.is_controller && !listener.is_controller);
     assert_eq!((listener.host.as_str(), listener.advertised_host.as_str()), ("", "localhost"));
-    assert!(config.founds_unasked);
+    assert_eq!(config.cluster.founding, Founding::Alone);
     let log = warnings.join("\n");
     assert_eq!(log.matches("num.io.threads").count(), 1, "{log}");
     assert_says(&log, &["server.properties:17: log.dirs weakens the promise of no loss"]);
@@ -190,6 +191,7 @@ fn values_that_weaken_the_promise_of_no_loss_are_warned_of() {
     for line in [
         "log.flush.interval.messages=10000",
         "min.insync.replicas=1",
+        "unclean.leader.election.enable=true",
         "default.replication.factor=1",
         "log.dir=/tmp/kafka-logs",
         "metadata.log.dir=/dev/shm/metadata",

@@ -1,4 +1,4 @@
-//! Where a node listens, what it advertises, and whom it takes for its quorum.
+//! Where a node listens, and what it advertises.
 
 use ottla_config::NodeConfig;
 
@@ -89,30 +89,4 @@ fn a_live_change_may_remove_only_a_listener_that_is_not_advertised() {
     assert_eq!(config.live_listeners(&only_a).unwrap(), config.listeners[..1]);
     let refusal = config.live_listeners(&only_b).unwrap_err().to_string();
     assert_says(&refusal, &["advertised.listeners has A"]);
-}
-
-#[test]
-fn a_node_that_others_can_reach_founds_unasked_only_as_its_own_quorum() {
-    let founds = |line: &str| node(format!("{COMBINED}{line}")).founds_unasked;
-    assert!(!founds(""));
-    assert!(founds("controller.quorum.voters=1@kafka:9093"));
-    for host in ["localhost", "kafka", "rack1-a"] {
-        assert!(founds(&format!("controller.quorum.bootstrap.servers={host}:9093")));
-    }
-}
-
-#[test]
-fn a_quorum_with_other_nodes_and_a_single_role_are_refused() {
-    for line in [
-        "controller.quorum.voters=1@kafka:9093,2@other:9093",
-        "controller.quorum.voters=2@localhost:9093",
-        "controller.quorum.bootstrap.servers=other:9093",
-        "controller.quorum.bootstrap.servers=localhost:9093,localhost:9095",
-        "process.roles=broker",
-        "process.roles=controller",
-    ] {
-        let key = line.split_once('=').unwrap().0;
-        assert_says(&error(format!("{COMBINED}{line}")), &[key, "one node so far"]);
-    }
-    assert_says(&error("controller.quorum.voters=localhost:9093"), &["id@host:port"]);
 }

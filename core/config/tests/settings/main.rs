@@ -1,5 +1,6 @@
 //! The settings as an operator and an admin client meet them.
 
+mod cluster;
 mod files;
 mod listeners;
 mod live;
