@@ -1,5 +1,6 @@
 //! `ottla start`.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fs, panic, process};
@@ -9,7 +10,7 @@ use ottla_broker::{Setup, Shard};
 use ottla_config::NodeConfig;
 use ottla_machine::{Effect, Input, Instant, Now};
 
-use crate::driver::{self, Endpoint, Listener, Resources};
+use crate::driver::{self, Endpoint, Listener, Peers, Resources};
 use crate::{host, logging};
 
 #[derive(clap::Args)]
@@ -26,6 +27,10 @@ pub(crate) struct Start {
     #[arg(long)]
     new_cluster: bool,
 
+    /// Join the cluster of these nodes, and never found one
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', conflicts_with = "new_cluster")]
+    join: Vec<String>,
+
     /// For this start only, give up records that are found damaged or missing, instead of keeping
     /// their partitions offline
     #[arg(long)]
@@ -40,7 +45,8 @@ impl Start {
         let mut config = self.load_config()?;
         let listeners = bind(&mut config)?;
 
-        let resources = Resources { listeners, data_shards: config.shards, max_descriptors };
+        let peers = peers(&config);
+        let resources = Resources { listeners, peers, data_shards: config.shards, max_descriptors };
         let Start { new_cluster, accept_loss, .. } = self;
         let setup = Arc::new(Setup { config, new_cluster, accept_loss });
         driver::run(resources, move |id, seed, now| Shard::new(id, setup.clone(), seed, now))
@@ -54,10 +60,12 @@ impl Start {
         });
         let file = file.transpose()?;
         let file = file.as_ref().map(|(name, contents)| (&**name, &**contents));
-        let (config, warnings) = NodeConfig::load(file, &self.overrides, &host::describe())?;
+        let (mut config, warnings) = NodeConfig::load(file, &self.overrides, &host::describe())?;
         for warning in warnings {
             tracing::warn!("{warning}");
         }
+        config.join(&self.join)?;
+        config.check_seeds()?;
         Ok(config)
     }
 }
@@ -74,6 +82,18 @@ fn bind(config: &mut NodeConfig) -> anyhow::Result<Vec<Listener>> {
         setting.bound(listener.address.port());
     }
     Ok(listeners)
+}
+
+/// The listeners that are meant for other nodes.
+fn peers(config: &NodeConfig) -> BTreeMap<String, Peers> {
+    let peers = config.listeners.iter().filter_map(|listener| {
+        let name = listener.name.clone();
+        if listener.is_controller {
+            return Some((name, Peers::Quorum));
+        }
+        (name == config.cluster.inter_broker_listener).then_some((name, Peers::Brokers))
+    });
+    peers.collect()
 }
 
 /// A panic is a broken invariant. No thread may go on from one, not even to run destructors.

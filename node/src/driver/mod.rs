@@ -2,7 +2,7 @@
 //!
 //! | Thread | Does |
 //! |---|---|
-//! | the caller's | accepts connections, hears signals, and waits for the node to end |
+//! | the caller's | accepts and opens connections, hears signals, and waits for the node to end |
 //! | `shard-N` | one shard and its sockets |
 //! | `disk-N` | that shard's disk operations; made on demand |
 //! | `file-closer` | closes idle files; lives while any is open |
@@ -15,6 +15,7 @@ mod shard_loop;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread;
 
@@ -27,8 +28,8 @@ use tokio::sync::mpsc;
 use clock::Clock;
 use disk::FileSystem;
 use handoff::Mailbox;
-use net::{Acceptor, Arrival};
-pub(crate) use net::{Endpoint, Listener, bind};
+use net::{Acceptor, Arrival, Detached};
+pub(crate) use net::{Endpoint, Listener, Peers, bind};
 use shard_loop::ShardLoop;
 
 /// The most buffers that one vectored write takes, on Linux and on macOS.
@@ -44,6 +45,8 @@ pub(crate) trait Shard {
 /// What a node runs on.
 pub(crate) struct Resources {
     pub(crate) listeners: Vec<Listener>,
+    /// The listeners that are meant for other nodes, by name.
+    pub(crate) peers: BTreeMap<String, Peers>,
     pub(crate) data_shards: usize,
     /// How many files and sockets the process may hold.
     pub(crate) max_descriptors: usize,
@@ -57,26 +60,32 @@ pub(crate) fn run<S: Shard>(
     build: impl Fn(ShardId, [u8; 32], Now) -> S + Clone + Send + 'static,
 ) -> anyhow::Result<()> {
     let (notify, notices) = mpsc::unbounded_channel();
-    // Clients get half of the descriptors and cached files a quarter, so that no number of
-    // connections can make a disk operation fail.
-    let max_connections = resources.max_descriptors / 2;
+    let Resources { listeners, peers, data_shards, max_descriptors } = resources;
+    let runtime = new_runtime()?;
+    // Clients get half of the descriptors, other nodes an eighth and cached files a quarter, so
+    // that no number of connections can make a disk operation fail.
+    let (for_clients, for_peers) = (max_descriptors / 2, max_descriptors / 8);
     let node = Arc::new(Node {
-        mailboxes: (0..=resources.data_shards).map(|_| Arc::new(Mailbox::new())).collect(),
-        file_system: Arc::new(FileSystem::new(resources.max_descriptors / 4)),
+        mailboxes: (0..=data_shards).map(|_| Arc::new(Mailbox::new())).collect(),
+        file_system: Arc::new(FileSystem::new(max_descriptors / 4)),
         clock: Clock::start(),
+        main_thread: runtime.handle().clone(),
         notify,
     });
-    let acceptor = Acceptor::new(resources.listeners, &node.mailboxes[1..], max_connections);
+    let acceptor = Acceptor::new(listeners, peers, &node.mailboxes[1..], for_clients, for_peers);
 
-    new_runtime()?.block_on(async {
+    let outcome = runtime.block_on(async {
         // Before any shard starts, so that a signal never ends one without warning.
         let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-        for id in (0..=resources.data_shards).map(ShardId) {
+        for id in (0..=data_shards).map(ShardId) {
             start_shard(id, node.clone(), build.clone())
                 .with_context(|| format!("cannot start shard {}", id.0))?;
         }
         supervise(&node, acceptor, notices, signals).await
-    })
+    });
+    // To drop it would wait for any name that is still being looked up.
+    runtime.shutdown_background();
+    outcome
 }
 
 /// What the threads of a node share.
@@ -85,19 +94,21 @@ struct Node {
     mailboxes: Vec<Arc<Mailbox<Mail>>>,
     file_system: Arc<FileSystem>,
     clock: Clock,
+    main_thread: runtime::Handle,
     notify: mpsc::UnboundedSender<Notice>,
 }
 
 /// What other threads have for a shard.
 enum Mail {
     Input(Input),
-    Connection(Arrival),
+    Connection(Detached, Arrival),
 }
 
 /// What a shard has for the node as a whole.
 enum Notice {
     Listen { listener: String, host: String, port: u16 },
     StopListening(String),
+    Accept,
     Ready,
     Exit(Result<(), String>),
 }
@@ -137,7 +148,8 @@ async fn supervise(
                 tell_control(Input::Listening(port.map_err(|error| format!("{error:#}"))));
             }
             Some(Notice::StopListening(listener)) => acceptor.close(&listener).await,
-            Some(Notice::Ready) => acceptor.start()?,
+            Some(Notice::Accept) => acceptor.start()?,
+            Some(Notice::Ready) => acceptor.announce(),
             Some(Notice::Exit(outcome)) => return outcome.map_err(|line| anyhow!(line)),
             None if stopping => {
                 bail!("stopped at once by a second signal; the next start recovers")

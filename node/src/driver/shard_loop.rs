@@ -10,7 +10,7 @@ use ottla_machine::{Effect, Input, Instant, ShardId};
 use super::clock::Alarm;
 use super::disk::Disk;
 use super::handoff::Mailbox;
-use super::net::Connections;
+use super::net::{Arrival, Connections, connect};
 use super::{Mail, Node, Notice, Shard};
 
 /// How long a shard that has work in hand goes on without asking which other sockets are ready.
@@ -65,7 +65,9 @@ impl<S: Shard> ShardLoop<S> {
         for mail in self.mail.drain(..) {
             match mail {
                 Mail::Input(input) => self.shard.handle(input),
-                Mail::Connection(arrival) => self.connections.adopt(arrival),
+                Mail::Connection(connection, arrival) => {
+                    self.connections.adopt(connection, arrival)
+                }
             }
         }
         self.connections.advance().for_each(|input| self.shard.handle(input));
@@ -77,6 +79,15 @@ impl<S: Shard> ShardLoop<S> {
         let mut effects = std::mem::take(&mut self.effects);
         for effect in effects.drain(..) {
             match effect {
+                Effect::Connect { ticket, address, timeout } => {
+                    self.connect(ticket, address, timeout)
+                }
+                Effect::Pass { connection, to, note } => {
+                    if let Some(connection) = self.connections.detach(connection) {
+                        self.outboxes[to.0]
+                            .push(Mail::Connection(connection, Arrival::Passed { note }));
+                    }
+                }
                 Effect::Receive { connection, buffer } => {
                     self.connections.receive(connection, buffer);
                 }
@@ -90,6 +101,7 @@ impl<S: Shard> ShardLoop<S> {
                     self.notify(Notice::Listen { listener, host, port });
                 }
                 Effect::StopListening { listener } => self.notify(Notice::StopListening(listener)),
+                Effect::Accept => self.notify(Notice::Accept),
                 Effect::Ready => self.notify(Notice::Ready),
                 Effect::Exit(outcome) => exit = exit.or(Some(outcome)),
             }
@@ -102,6 +114,16 @@ impl<S: Shard> ShardLoop<S> {
             }
         }
         exit
+    }
+
+    fn connect(&self, ticket: u64, address: String, timeout: Duration) {
+        let mailbox = self.mailbox.clone();
+        self.node.main_thread.spawn(async move {
+            mailbox.post([match connect(&address, timeout).await {
+                Ok(connection) => Mail::Connection(connection, Arrival::Connected { ticket }),
+                Err(error) => Mail::Input(Input::Connected { ticket, result: Err(error) }),
+            }]);
+        });
     }
 
     /// Returns when there is something for the next turn.

@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use ottla_machine::{Chunk, Event, Executor, Io, Socket, WriteMode};
+use ottla_machine::{Chunk, ConnectError, Event, Executor, Io, Socket, WriteMode};
 
 use super::*;
 
@@ -64,6 +64,78 @@ fn a_connection_beyond_the_descriptors_is_served_once_another_closes() {
     drop(first);
 
     assert_eq!(ask(&mut second, b"second"), b"second");
+}
+
+#[test]
+fn clients_that_take_every_place_keep_no_node_out_in_either_direction() {
+    let other_node = serve(100, echo).to_string();
+    let [for_clients, for_quorum] = serve_on(["TEST", "QUORUM"], 8, async move |io: Io, socket| {
+        let _link = io.connect(&other_node, PATIENCE).await.unwrap();
+        echo(io, socket).await;
+    });
+    let mut clients = [(); 5].map(|()| connect(for_clients));
+    for client in &mut clients[..4] {
+        assert_eq!(ask(client, b"client"), b"client");
+    }
+
+    assert_eq!(ask(&mut connect(for_quorum), b"voter"), b"voter");
+}
+
+#[test]
+fn a_shard_connects_to_another_node_and_learns_when_that_has_stopped() {
+    let outcome = run_flows(Vec::new(), 100, async |io: Io| {
+        if io.shard() != ShardId::CONTROL {
+            return;
+        }
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let socket = io.connect(&address, PATIENCE).await.unwrap();
+        listener.accept().unwrap().0.write_all(b"!").unwrap();
+        let greeting = receive(&socket, 10).await;
+        drop(listener);
+        let again = io.connect(&address, PATIENCE).await.err();
+        io.exit(match (greeting.as_deref(), again) {
+            (Some(b"!"), Some(ConnectError::Refused)) => Ok(()),
+            other => Err(format!("{other:?}")),
+        });
+    });
+
+    outcome.unwrap();
+}
+
+#[test]
+fn a_passed_connection_brings_its_note_and_the_bytes_that_were_not_yet_read() {
+    let listeners = bind(&[Endpoint { name: "TEST", host: "127.0.0.1", port: 0 }]).unwrap();
+    let mut client = connect(listeners[0].address);
+    let flow = async |io: Io| {
+        if io.shard() == ShardId::CONTROL {
+            io.accept();
+        }
+        loop {
+            match io.next_event().await {
+                Event::Accepted(socket) => {
+                    let first = receive(&socket, 1).await.unwrap();
+                    socket.pass(ShardId::CONTROL, Box::new(first));
+                }
+                Event::Passed(socket, note) => {
+                    let shard = Bytes::from(io.shard().0.to_string());
+                    let first = *note.downcast::<Bytes>().unwrap();
+                    send(&socket, vec![shard.into(), first.into()]).await;
+                    echo(io.clone(), socket).await;
+                    return io.exit(Ok(()));
+                }
+                _ => return io.exit(Err("the test was stopped".into())),
+            }
+        }
+    };
+    let node = thread::spawn(move || run_flows(listeners, 100, flow));
+
+    client.write_all(b"abc").unwrap();
+
+    assert_eq!(read(&mut client, 4), b"0abc");
+    assert_eq!(ask(&mut client, b"later"), b"later");
+    drop(client);
+    node.join().unwrap().unwrap();
 }
 
 #[test]
@@ -161,7 +233,8 @@ fn run_flows(
     max_descriptors: usize,
     flow: impl AsyncFnOnce(Io) + Clone + Send + 'static,
 ) -> anyhow::Result<()> {
-    run(Resources { listeners, data_shards: 2, max_descriptors }, move |id, seed, now| {
+    let peers = [("QUORUM".to_owned(), Peers::Quorum)].into();
+    run(Resources { listeners, peers, data_shards: 2, max_descriptors }, move |id, seed, now| {
         let executor = Executor::new(id, seed, now);
         let (io, flow) = (executor.io().clone(), flow.clone());
         executor.io().spawn(async move { flow(io).await });
@@ -174,11 +247,19 @@ fn serve(
     max_descriptors: usize,
     handler: impl AsyncFnOnce(Io, Socket) + Clone + Send + 'static,
 ) -> SocketAddr {
-    let listeners = bind(&[Endpoint { name: "TEST", host: "127.0.0.1", port: 0 }]).unwrap();
-    let address = listeners[0].address;
+    serve_on(["TEST"], max_descriptors, handler)[0]
+}
+
+fn serve_on<const N: usize>(
+    names: [&str; N],
+    max_descriptors: usize,
+    handler: impl AsyncFnOnce(Io, Socket) + Clone + Send + 'static,
+) -> [SocketAddr; N] {
+    let listeners = bind(&names.map(|name| Endpoint { name, host: "127.0.0.1", port: 0 })).unwrap();
+    let addresses = std::array::from_fn(|index| listeners[index].address);
     let accept = async move |io: Io| {
         if io.shard() == ShardId::CONTROL {
-            io.ready();
+            io.accept();
         }
         while let Event::Accepted(socket) = io.next_event().await {
             io.spawn(handler.clone()(io.clone(), socket));
@@ -187,15 +268,18 @@ fn serve(
         std::process::exit(1);
     };
     thread::spawn(move || run_flows(listeners, max_descriptors, accept));
-    address
+    addresses
 }
 
 async fn echo(_: Io, socket: Socket) {
-    loop {
-        socket.receive(BytesMut::with_capacity(50_000));
-        let Some(bytes) = poll_fn(|context| socket.poll_received(context)).await else { return };
-        send(&socket, vec![Chunk::Bytes(bytes.freeze())]).await;
+    while let Some(bytes) = receive(&socket, 50_000).await {
+        send(&socket, vec![Chunk::Bytes(bytes)]).await;
     }
+}
+
+async fn receive(socket: &Socket, max_bytes: usize) -> Option<Bytes> {
+    socket.receive(BytesMut::with_capacity(max_bytes));
+    poll_fn(|context| socket.poll_received(context)).await.map(BytesMut::freeze)
 }
 
 async fn send(socket: &Socket, chunks: Vec<Chunk>) -> bool {

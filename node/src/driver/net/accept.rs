@@ -7,13 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::task::{JoinSet, spawn_blocking};
 use tracing::{debug, info, warn};
 
-use super::{Endpoint, Listener, bind};
+use super::{Arrival, Detached, Endpoint, Listener, bind};
 use crate::driver::Mail;
 use crate::driver::handoff::Mailbox;
 
@@ -25,33 +24,46 @@ pub(crate) struct Acceptor {
     waiting: Vec<Listener>,
     /// By listener, a task for each socket.
     accepting: BTreeMap<String, JoinSet<()>>,
+    /// Accepting, and not yet named in the log.
+    unannounced: Vec<(String, SocketAddr)>,
+    peers: BTreeMap<String, Peers>,
     dealer: Arc<Dealer>,
 }
 
-/// A connection on its way to its shard.
-pub(crate) struct Arrival {
-    pub(super) stream: std::net::TcpStream,
-    pub(super) listener: Arc<str>,
-    pub(super) peer: SocketAddr,
-    /// Its place among the connections that the node has descriptors for.
-    pub(super) place: OwnedSemaphorePermit,
+/// The nodes that a listener is meant for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Peers {
+    Brokers,
+    Quorum,
 }
 
 struct Dealer {
     shards: Vec<Arc<Mailbox<Mail>>>,
     dealt: AtomicUsize,
+    /// One for each connection that the node has descriptors for.
     places: Arc<Semaphore>,
+    /// More of them for each listener that is meant for other nodes, which clients cannot use up.
+    reserves: BTreeMap<String, Arc<Semaphore>>,
 }
 
 impl Acceptor {
     pub(in crate::driver) fn new(
         listeners: Vec<Listener>,
+        peers: BTreeMap<String, Peers>,
         shards: &[Arc<Mailbox<Mail>>],
         max_connections: usize,
+        reserved_connections: usize,
     ) -> Acceptor {
-        let places = Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS)));
-        let dealer = Dealer { shards: shards.to_vec(), dealt: AtomicUsize::new(0), places };
-        Acceptor { waiting: listeners, accepting: BTreeMap::new(), dealer: Arc::new(dealer) }
+        let places = |count: usize| Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)));
+        let reserve = |name: &String| (name.clone(), places(reserved_connections / peers.len()));
+        let dealer = Arc::new(Dealer {
+            shards: shards.to_vec(),
+            dealt: AtomicUsize::new(0),
+            places: places(max_connections),
+            reserves: peers.keys().map(reserve).collect(),
+        });
+        let (accepting, unannounced) = Default::default();
+        Acceptor { waiting: listeners, accepting, unannounced, peers, dealer }
     }
 
     /// Binds one more listener, and gives its port.
@@ -72,6 +84,7 @@ impl Acceptor {
     /// Ends once the listener's port is free.
     pub(crate) async fn close(&mut self, name: &str) {
         self.waiting.retain(|listener| listener.name != name);
+        self.unannounced.retain(|(listener, _)| listener != name);
         if let Some(mut tasks) = self.accepting.remove(name) {
             tasks.shutdown().await;
         }
@@ -85,9 +98,20 @@ impl Acceptor {
                 let socket = TcpListener::from_std(socket)?;
                 tasks.spawn(self.dealer.clone().serve(name.as_str().into(), socket));
             }
-            info!("listening on {address} ({name})");
+            self.unannounced.push((name, address));
         }
         Ok(())
+    }
+
+    /// Logs each listener that has begun to accept. Scripts wait for the first such line, and take
+    /// the address for clients from it, so the quorum's come last.
+    pub(crate) fn announce(&mut self) {
+        let is_for_quorum = |name: &String| self.peers.get(name) == Some(&Peers::Quorum);
+        self.unannounced.sort_by_key(|(name, _)| is_for_quorum(name));
+        for (name, address) in self.unannounced.drain(..) {
+            let purpose = if is_for_quorum(&name) { " for the metadata quorum" } else { "" };
+            info!("listening on {address} ({name}){purpose}");
+        }
     }
 }
 
@@ -115,18 +139,22 @@ impl Dealer {
         stream: TcpStream,
         peer: SocketAddr,
     ) -> io::Result<()> {
-        if self.places.available_permits() == 0 {
+        let reserve = self.reserves.get(&*listener).unwrap_or(&self.places);
+        if reserve.available_permits() == 0 && self.places.available_permits() == 0 {
             warn!(
                 "new connections wait for others to close; raise the open-file limit (ulimit -n)"
             );
             tokio::time::sleep(PAUSE).await;
         }
-        let place = self.places.clone().acquire_owned().await.expect("it is never closed");
-        stream.set_nodelay(true)?;
-        SockRef::from(&stream).set_keepalive(true)?;
-        let arrival = Arrival { stream: stream.into_std()?, listener, peer, place };
+        let place = tokio::select! {
+            biased;
+            place = reserve.clone().acquire_owned() => place,
+            place = self.places.clone().acquire_owned() => place,
+        };
+        let connection = Detached::new(stream, peer, Some(place.expect("it is never closed")))?;
+        let mail = Mail::Connection(connection, Arrival::Accepted { listener });
         let turn = self.dealt.fetch_add(1, Ordering::Relaxed);
-        self.shards[turn % self.shards.len()].post([Mail::Connection(arrival)]);
+        self.shards[turn % self.shards.len()].post([mail]);
         Ok(())
     }
 }

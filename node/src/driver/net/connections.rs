@@ -1,12 +1,13 @@
 //! A shard's sockets, served from its one task.
 
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker, ready};
 
 use bytes::BytesMut;
-use ottla_machine::{Chunk, ConnectionId, Input};
+use ottla_machine::{Chunk, ConnectError, ConnectionId, Input};
 use rustc_hash::FxHashMap;
 use socket2::SockRef;
 use tokio::io::{AsyncReadExt, Interest};
@@ -14,8 +15,8 @@ use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::{debug, warn};
 
-use super::Arrival;
 use super::outgoing::Outgoing;
+use super::{Arrival, Detached};
 use crate::driver::handoff::Mailbox;
 
 /// After this much of one reply, the other connections get their turn.
@@ -45,21 +46,38 @@ impl Default for Connections {
 }
 
 impl Connections {
-    pub(crate) fn adopt(&mut self, arrival: Arrival) {
-        let Arrival { stream, listener, peer, place } = arrival;
+    pub(crate) fn adopt(&mut self, connection: Detached, arrival: Arrival) {
+        let Detached { stream, peer, place } = connection;
         let stream = match TcpStream::from_std(stream) {
             Ok(stream) => stream,
             Err(error) => {
+                if let Arrival::Connected { ticket } = arrival {
+                    let result = Err(ConnectError::Other(error.to_string()));
+                    self.inputs.push(Input::Connected { ticket, result });
+                }
                 return warn!(%peer, "dropped a connection that cannot be polled: {error}");
             }
         };
         self.adopted += 1;
         let id = ConnectionId(self.adopted);
         let waker = Arc::new(Wakeup { id, woken: self.woken.clone() }).into();
-        let connection =
-            Connection { stream, waker, incoming: None, outgoing: None, _place: place };
+        let connection = Connection { stream, peer, waker, incoming: None, outgoing: None, place };
         self.open.insert(id, connection);
-        self.inputs.push(Input::Accepted { connection: id, listener, peer });
+        self.inputs.push(match arrival {
+            Arrival::Accepted { listener } => Input::Accepted { connection: id, listener, peer },
+            Arrival::Connected { ticket } => Input::Connected { ticket, result: Ok((id, peer)) },
+            Arrival::Passed { note } => Input::Passed { connection: id, peer, note },
+        });
+    }
+
+    /// Gives a connection up for another shard to adopt, unless it has failed.
+    pub(crate) fn detach(&mut self, id: ConnectionId) -> Option<Detached> {
+        let Connection { stream, peer, incoming, outgoing, place, .. } = self.open.remove(&id)?;
+        assert!(incoming.is_none() && outgoing.is_none(), "a passed connection is idle");
+        let stream = stream.into_std().inspect_err(|error| {
+            warn!(%peer, "dropped a connection that cannot be passed on: {error}");
+        });
+        Some(Detached { stream: stream.ok()?, peer, place })
     }
 
     pub(crate) fn receive(&mut self, id: ConnectionId, buffer: BytesMut) {
@@ -118,10 +136,11 @@ impl Connections {
 
 struct Connection {
     stream: TcpStream,
+    peer: SocketAddr,
     waker: Waker,
     incoming: Option<BytesMut>,
     outgoing: Option<Outgoing>,
-    _place: OwnedSemaphorePermit,
+    place: Option<OwnedSemaphorePermit>,
 }
 
 impl Connection {
