@@ -240,7 +240,9 @@ impl Quorum {
                 tracing::info!("node {} leads the metadata quorum in term {term}", leader.node);
             }
             // A lone voter elects itself at once, and has nobody to send heartbeats to.
-            self.raft.runtime_config().tick(!self.is_alone());
+            if self.raft.runtime_config().is_tick_enabled() == self.is_alone() {
+                self.raft.runtime_config().tick(!self.is_alone());
+            }
             self.changed.notify();
             if metrics.changed().await.is_err() {
                 return;
