@@ -28,6 +28,9 @@ pub struct ClientConfig {
     pub call_timeout: Duration,
     /// The pause before a first retry. It doubles with each failure, up to eight times this.
     pub retry_backoff: Duration,
+    /// How often a call is retried at most. With 0, an error shows each try whose outcome is
+    /// unknown. It does not limit a producer's batches or a consumer's fetches.
+    pub max_retries: u32,
 }
 
 impl Default for ClientConfig {
@@ -39,6 +42,7 @@ impl Default for ClientConfig {
             request_timeout: Duration::from_secs(30),
             call_timeout: Duration::from_secs(60),
             retry_backoff: Duration::from_millis(100),
+            max_retries: u32::MAX,
         }
     }
 }

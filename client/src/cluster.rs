@@ -11,12 +11,16 @@ use ottla_wire::{BrokerId, ErrorCode};
 
 use crate::connection::Connection;
 use crate::error::check;
+use crate::leaders::Leaders;
 use crate::runtime::until;
 use crate::topic::{TopicSubject, topic_name};
 use crate::{ClientConfig, Error, Runtime, Topic};
 
 /// How many addresses are tried at once when any broker will do.
 const RACED_ADDRESSES: usize = 4;
+
+/// After this many failures in a row, the broker that describes the cluster may be what is wrong.
+const FAILURES_TO_MOVE_ON: u32 = 2;
 
 /// What everything made from one client shares.
 pub(crate) struct Cluster {
@@ -25,6 +29,9 @@ pub(crate) struct Cluster {
     addresses: Mutex<BTreeMap<BrokerId, String>>,
     /// Carries the requests that any broker can answer, so they never wait behind records.
     any_broker: Mutex<Option<Connection>>,
+    /// The address that is tried last when any broker will do.
+    distrusted: Mutex<Option<String>>,
+    leaders: Mutex<Leaders>,
 }
 
 /// What a broker said of some topics.
@@ -39,7 +46,8 @@ impl Described {
 
 impl Cluster {
     pub(crate) fn new(runtime: Arc<dyn Runtime>, config: ClientConfig) -> Self {
-        Self { runtime, config, addresses: Mutex::default(), any_broker: Mutex::default() }
+        let (addresses, any_broker, distrusted, leaders) = Default::default();
+        Self { runtime, config, addresses, any_broker, distrusted, leaders }
     }
 
     pub(crate) async fn any_broker(&self) -> Result<Connection, Error> {
@@ -49,11 +57,13 @@ impl Cluster {
         let mut candidates: BTreeSet<_> =
             self.addresses.lock().unwrap().values().cloned().collect();
         candidates.extend(self.config.bootstrap_servers.iter().cloned());
+        let last = Vec::from_iter(self.distrusted.lock().unwrap().take());
+        candidates.retain(|address| !last.contains(address));
         let mut candidates = Vec::from_iter(candidates);
         candidates.sort_by_cached_key(|_| self.runtime.random());
 
         let mut outcome = Err(Error::Invalid("no bootstrap server is given".into()));
-        for addresses in candidates.chunks(RACED_ADDRESSES) {
+        for addresses in candidates.chunks(RACED_ADDRESSES).chain(last.chunks(1)) {
             let attempts = addresses.iter().map(|address| Box::pin(self.open(address)));
             outcome = select_ok(attempts).await.map(|(first, _)| first);
             if let Ok(connection) = &outcome {
@@ -89,7 +99,18 @@ impl Cluster {
             let name = topic.name.as_ref()?;
             Some((name.to_string(), Topic::from_wire(name, topic)))
         });
-        Ok(Described(topics.collect()))
+        let mut topics: BTreeMap<_, _> = topics.collect();
+        let mut may_lag = false;
+        for topic in topics.values_mut() {
+            may_lag |= topic.as_mut().map_or(true, |topic| {
+                self.leaders.lock().unwrap().correct(topic)
+                    || topic.partitions.iter().any(|partition| partition.leader.is_none())
+            });
+        }
+        if may_lag {
+            self.move_on();
+        }
+        Ok(Described(topics))
     }
 
     pub(crate) async fn topic(&self, name: &str, may_create: bool) -> Result<Topic, Error> {
@@ -107,7 +128,9 @@ impl Cluster {
             let mut failures = 0;
             loop {
                 match attempt().await {
-                    Err(error) if may_pass(&error) => last = Some(error),
+                    Err(error) if may_pass(&error) && failures < self.config.max_retries => {
+                        last = Some(error)
+                    }
                     outcome => return outcome,
                 }
                 self.runtime.sleep(self.backoff(failures)).await;
@@ -119,8 +142,12 @@ impl Cluster {
         outcome.unwrap_or_else(|| Err(Error::timed_out(timeout, last)))
     }
 
-    /// The pause after a failure, scattered so that clients do not all come back at once.
+    /// The pause after a failure, scattered so that clients do not all come back at once. After
+    /// several, another broker is asked the way.
     pub(crate) fn backoff(&self, earlier_failures: u32) -> Duration {
+        if earlier_failures >= FAILURES_TO_MOVE_ON {
+            self.move_on();
+        }
         let percent = 80 + (self.runtime.random() % 41) as u32;
         self.config.retry_backoff.saturating_mul(percent << earlier_failures.min(3)) / 100
     }
@@ -130,6 +157,15 @@ impl Cluster {
         match time {
             Some(time) => self.runtime.sleep(time.saturating_sub(self.runtime.now())).await,
             None => std::future::pending().await,
+        }
+    }
+
+    /// A broker that is cut off from the controller goes on describing the cluster as it was.
+    fn move_on(&self) {
+        if self.addresses.lock().unwrap().len() > 1
+            && let Some(connection) = self.any_broker.lock().unwrap().take()
+        {
+            *self.distrusted.lock().unwrap() = Some(connection.address().to_owned());
         }
     }
 

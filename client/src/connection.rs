@@ -72,6 +72,10 @@ impl Connection {
         }
     }
 
+    pub(crate) fn address(&self) -> &str {
+        &self.link.address
+    }
+
     pub(crate) fn is_open(&self) -> bool {
         self.link.failure.get().is_none()
     }

@@ -30,12 +30,15 @@ mod cluster;
 mod connection;
 mod consumer;
 mod error;
+mod leaders;
 mod offsets;
 mod producer;
 mod runtime;
 mod topic;
 
-pub use admin::{Admin, NewTopic, Resource, Setting, SettingChange, SettingSource};
+pub use admin::{
+    Admin, Election, NewTopic, Reassignment, Resource, Setting, SettingChange, SettingSource,
+};
 pub use client::{Client, ClientConfig};
 pub use consumer::{Consumer, ConsumerConfig, ConsumerRecord, Seek};
 pub use error::Error;

@@ -9,8 +9,13 @@ use std::time::{Duration, Instant};
 use crate::shared::Shared;
 use crate::{Report, simulate, swarm};
 
+/// The name of every probe in the core, one to a line.
+const PROBES: &str = include_str!(concat!(env!("OUT_DIR"), "/probes.txt"));
+
 pub struct Campaign {
     pub seeds: Range<u64>,
+    /// By default each seed draws its own number.
+    pub nodes: Option<usize>,
     /// No seed begins after this much real time.
     pub time_limit: Option<Duration>,
     /// Runs each seed twice, and counts different traces as a violation.
@@ -55,9 +60,11 @@ impl Campaign {
     }
 
     fn run_seed(&self, seed: u64) -> Report {
-        let mut report = simulate(seed, None, swarm);
+        let nodes = self.nodes;
+        let run = || simulate(seed, None, move |world| swarm(world, nodes));
+        let mut report = run();
         if self.check_determinism && report.violation.is_none() {
-            let (first, second) = (report.trace_hash, simulate(seed, None, swarm).trace_hash);
+            let (first, second) = (report.trace_hash, run().trace_hash);
             report.violation = (first != second)
                 .then(|| format!("two runs gave the traces {first:016x} and {second:016x}"));
         }
@@ -72,6 +79,10 @@ impl Summary {
 
     pub fn median_faults(&self) -> u64 {
         median(&self.faults)
+    }
+
+    pub fn unreached_probes(&self) -> impl Iterator<Item = &'static str> {
+        PROBES.lines().filter(|probe| !self.probes.contains_key(*probe))
     }
 
     fn add(&mut self, seed: u64, report: Report) {
@@ -94,6 +105,9 @@ impl fmt::Display for Summary {
         }
         for (probe, (total, seeds)) in &self.probes {
             writeln!(formatter, "{total:>10} {seeds:>7}  {probe}")?;
+        }
+        for probe in self.unreached_probes() {
+            writeln!(formatter, "{:>18}  {probe}", "never reached")?;
         }
         let (seeds, seconds) = (self.records.len(), self.real.as_secs_f64());
         writeln!(

@@ -1,24 +1,28 @@
-//! Puts the real client on madsim's sockets, time and tasks.
+//! Puts the real client on the simulated network, and on madsim's time and tasks.
 
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use madsim::net::TcpStream;
 use madsim::time::TimeHandle;
 use ottla_client::{Runtime, Socket};
 use ottla_wire::Timestamp;
 
 use crate::Dice;
+use crate::network::Network;
 use crate::shared::Shared;
 
-pub(crate) struct ClientRuntime(pub(crate) Shared<Dice>);
+pub(crate) struct ClientRuntime {
+    pub(crate) network: Network,
+    pub(crate) dice: Shared<Dice>,
+}
 
 impl Runtime for ClientRuntime {
     fn connect(&self, address: &str) -> BoxFuture<'static, io::Result<Box<dyn Socket>>> {
         let address: SocketAddr = address.parse().expect("simulated nodes advertise IP addresses");
-        Box::pin(async move { Ok(Box::new(TcpStream::connect(address).await?) as Box<dyn Socket>) })
+        let network = self.network.clone();
+        Box::pin(async move { Ok(Box::new(network.connect(address).await?) as Box<dyn Socket>) })
     }
 
     fn now(&self) -> Duration {
@@ -38,6 +42,6 @@ impl Runtime for ClientRuntime {
     }
 
     fn random(&self) -> u64 {
-        self.0.lock().bits()
+        self.dice.lock().bits()
     }
 }

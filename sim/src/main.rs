@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::builder::RangedU64ValueParser;
 use clap::{ArgAction, Args, Parser};
 use ottla_sim::{Campaign, simulate, swarm};
 use tracing::Level;
@@ -20,6 +21,8 @@ enum Command {
     /// Run one seed and print its timeline
     Replay {
         seed: u64,
+        #[command(flatten)]
+        size: Size,
         /// Add what clients saw, probes and debug logs; twice, disk operations too
         #[arg(short, long, action = ArgAction::Count)]
         verbose: u8,
@@ -36,6 +39,8 @@ struct Run {
     /// Begin no seed after this long, such as 60s or 10m
     #[arg(long = "for", value_name = "TIME", value_parser = humantime::parse_duration)]
     time: Option<Duration>,
+    #[command(flatten)]
+    size: Size,
     /// Run each seed twice, and fail if the traces differ
     #[arg(long)]
     check_determinism: bool,
@@ -44,10 +49,17 @@ struct Run {
     keep_going: bool,
 }
 
+#[derive(Args)]
+struct Size {
+    /// How many nodes [default: 1, 3 or 5, as the seed draws]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=9))]
+    nodes: Option<usize>,
+}
+
 fn main() -> ExitCode {
     let passed = match Command::parse() {
         Command::Run(options) => run(options),
-        Command::Replay { seed, verbose } => replay(seed, verbose),
+        Command::Replay { seed, size, verbose } => replay(seed, size.nodes, verbose),
         Command::Teeth(options) => teeth::run(&options),
     };
     match passed {
@@ -62,21 +74,24 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Run { seeds, time, check_determinism, keep_going }: Run) -> io::Result<bool> {
+fn run(
+    Run { seeds, time, size: Size { nodes }, check_determinism, keep_going }: Run,
+) -> io::Result<bool> {
     let seeds = seeds.unwrap_or(0..u64::MAX);
-    let summary = Campaign { seeds, time_limit: time, check_determinism, keep_going }.run();
+    let summary = Campaign { seeds, nodes, time_limit: time, check_determinism, keep_going }.run();
     let mut out = io::stdout();
     writeln!(out, "{summary}")?;
+    let size = nodes.map_or(String::new(), |nodes| format!(" --nodes {nodes}"));
     for (seed, violation) in &summary.violations {
         writeln!(out, "\nseed {seed} failed:\n{violation}")?;
-        writeln!(out, "replay it: cargo run --release -p ottla-sim -- replay {seed}")?;
+        writeln!(out, "replay it: cargo run --release -p ottla-sim -- replay {seed}{size}")?;
     }
     Ok(summary.violations.is_empty())
 }
 
-fn replay(seed: u64, verbose: u8) -> io::Result<bool> {
+fn replay(seed: u64, nodes: Option<usize>, verbose: u8) -> io::Result<bool> {
     let detail = [Level::INFO, Level::DEBUG, Level::TRACE][usize::from(verbose.min(2))];
-    let report = simulate(seed, Some(detail), swarm);
+    let report = simulate(seed, Some(detail), move |world| swarm(world, nodes));
     let mut out = io::BufWriter::new(io::stdout());
     report.timeline.iter().try_for_each(|line| writeln!(out, "{line}"))?;
     writeln!(

@@ -26,7 +26,7 @@ const ANOMALIES_SHOWN: usize = 5;
 
 #[derive(Debug, Default)]
 pub struct Report {
-    /// An anomaly in the history, a panic, a stall or an exit without cause.
+    /// An anomaly in the history, a broken invariant, a panic, a stall or an exit without cause.
     pub violation: Option<String>,
     /// Of every effect, every byte written or sent, and every line of the log, with their times.
     pub trace_hash: u64,
@@ -79,9 +79,7 @@ fn run<F: Future<Output = ()> + 'static>(
     world: World,
     story: impl FnOnce(World) -> F + Send + 'static,
 ) -> Duration {
-    let mut config = madsim::Config::default();
-    config.net.send_latency = Duration::from_micros(100)..Duration::from_millis(3);
-    let mut runtime = Runtime::with_seed_and_config(seed, config);
+    let mut runtime = Runtime::with_seed_and_config(seed, madsim::Config::default());
     runtime.set_time_limit(TIME_LIMIT);
     let simulation = async move {
         let inside = world.clone();

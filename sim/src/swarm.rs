@@ -3,18 +3,29 @@
 use std::time::Duration;
 
 use madsim::task::spawn_local;
+use madsim::time::sleep;
+use ottla_client::ProducerConfig;
 
-use crate::faults::Nemesis;
-use crate::time::demand;
+use crate::faults::{ClusterNemesis, LoneNemesis};
+use crate::history::Partition;
+use crate::time::{demand, demand_none};
 use crate::workload::Workload;
-use crate::{Operator, Shape, World};
+use crate::{Dice, Membership, Node, Operator, Shape, Weather, World, Writer};
 
-pub async fn swarm(world: World) {
+/// The seed draws the number of nodes too, unless it is given.
+pub async fn swarm(world: World, nodes: Option<usize>) {
     let mut dice = world.dice();
-    let node = world.add_node(Shape::draw(&mut dice));
-    let workload = spawn_local(Workload::new(&world).run());
+    match nodes.unwrap_or(dice.pick(&[1, 1, 3, 3, 3, 5])) {
+        1 => harm_lone_node(world, dice).await,
+        nodes => harm_cluster(world, nodes, dice).await,
+    }
+}
 
-    let mut nemesis = Nemesis::new(&world);
+async fn harm_lone_node(world: World, mut dice: Dice) {
+    let node = world.add_node(Shape::draw(&mut dice));
+    let workload = spawn_local(Workload::new(&world, 1).run());
+
+    let mut nemesis = LoneNemesis::new(&world);
     nemesis.rage(Duration::from_millis(dice.range(2000..6000))).await;
     nemesis.heal().await;
     demand("every client to make progress", workload).await.expect("nothing cancels the workload");
@@ -26,4 +37,41 @@ pub async fn swarm(world: World) {
     }
     Operator::new(&world).settle().await;
     node.stop().await;
+}
+
+async fn harm_cluster(world: World, nodes: usize, mut dice: Dice) {
+    let memberships = Membership::draw_cluster(nodes, &mut dice);
+    let (timing, damages) = (memberships[0].timing, dice.chance(0.4));
+    let add = |membership| world.add_node(Shape::draw_member(membership, &mut dice));
+    let nodes = Vec::from_iter(memberships.into_iter().map(add));
+    let workload = spawn_local(Workload::new(&world, if damages { 2 } else { 1 }).run());
+
+    let nemesis = ClusterNemesis::new(&world, timing, damages);
+    nemesis.rage(Duration::from_millis(dice.range(3000..7000))).await;
+    nemesis.heal().await;
+    demand_none("the cluster to be whole", || world.witness().ailment()).await;
+    demand("every client to make progress", workload).await.expect("nothing cancels the workload");
+    demand("every partition to take a write", write_everywhere(&world)).await;
+
+    if dice.chance(0.3) {
+        nodes.iter().for_each(Node::cut_power);
+        nodes.iter().for_each(|node| world.start(node));
+    }
+    demand_none("the cluster to come to rest", || world.witness().unrest()).await;
+    // Data shards get an image a little after their control shard.
+    sleep(4 * Weather::MAX_DELAY).await;
+    Operator::new(&world).settle().await;
+    for node in nodes {
+        node.stop().await;
+    }
+}
+
+async fn write_everywhere(world: &World) {
+    let config = ProducerConfig { create_topics: false, ..ProducerConfig::default() };
+    let mut writer = Writer::connect(world, config).await;
+    for (topic, description) in world.topics() {
+        for index in 0..description.partitions {
+            writer.insist(Partition { topic, index }).await;
+        }
+    }
 }

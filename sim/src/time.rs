@@ -17,6 +17,15 @@ pub async fn demand<T>(what: &str, future: impl Future<Output = T>) -> T {
     outcome.unwrap_or_else(|_| panic!("stalled: waited {PATIENCE:?} for {what}"))
 }
 
+/// Like [`demand`], for a wait that can say what is in its way.
+pub(crate) async fn demand_none(what: &str, obstacle: impl Fn() -> Option<String>) {
+    if timeout(PATIENCE, until(|| obstacle().is_none())).await.is_err()
+        && let Some(obstacle) = obstacle()
+    {
+        panic!("stalled: waited {PATIENCE:?} for {what}, but {obstacle}");
+    }
+}
+
 /// Looks at a condition each millisecond at first, and less often as the wait grows.
 pub async fn until(mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
@@ -30,6 +39,11 @@ pub(crate) async fn pause(duration: Duration) {
     if !duration.is_zero() {
         sleep(duration).await;
     }
+}
+
+/// Since the simulation began. Zero outside one.
+pub(crate) fn elapsed() -> Duration {
+    TimeHandle::try_current().map(|time| time.elapsed()).unwrap_or_default()
 }
 
 /// The true time, from which a node's clock may stray.

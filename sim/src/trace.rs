@@ -9,13 +9,13 @@ use std::fmt::{self, Write};
 use std::hash::{Hash, Hasher};
 use std::sync::Once;
 
-use madsim::time::TimeHandle;
 use rustc_hash::FxHasher;
 use tracing::field::{Field, Visit};
 use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
 use crate::shared::Shared;
+use crate::time::elapsed;
 
 #[derive(Default)]
 pub(crate) struct Trace {
@@ -72,10 +72,6 @@ pub(crate) fn speak_as<T>(node: i32, shard: usize, action: impl FnOnce() -> T) -
 
 fn with<T>(action: impl FnOnce(&mut Trace) -> T) -> Option<T> {
     TRACE.with_borrow(|trace| trace.as_ref().map(|trace| action(&mut trace.lock())))
-}
-
-fn elapsed() -> std::time::Duration {
-    TimeHandle::try_current().map(|time| time.elapsed()).unwrap_or_default()
 }
 
 struct Listener;

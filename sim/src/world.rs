@@ -1,7 +1,8 @@
 //! One simulation's nodes and client hosts, and the record of what the clients saw.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,14 +10,18 @@ use madsim::runtime::{Handle, NodeHandle};
 use madsim::task::NodeId;
 use madsim::time::sleep;
 use ottla_client::{Client, ClientConfig};
-use tracing::{debug, info};
+use ottla_wire::BrokerId;
+use tracing::info;
 
 use crate::client_runtime::ClientRuntime;
-use crate::history::{Answer, Description, Event, History, Moment, Topic};
+use crate::history::{Answer, Description, Event, History, Moment, Partition, Topic};
+use crate::invariants::Witness;
+use crate::network::{Network, Stream};
 use crate::node::Status;
+use crate::recorder::Recorder;
 use crate::shared::Shared;
 use crate::workload::may_lose;
-use crate::{Dice, Node, Shape, trace};
+use crate::{Dice, Node, Shape};
 
 /// The host on which a story itself runs, and with it the operator.
 pub(crate) const STORY_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 1, 0, 1));
@@ -29,18 +34,32 @@ struct State {
     dice: Dice,
     nodes: Vec<Node>,
     hosts: Vec<NodeId>,
-    history: History,
+    network: Network,
+    recorder: Recorder,
+    witness: Witness,
     /// Those that exist, or are being created.
     topics: BTreeMap<Topic, Description>,
     writers: u32,
     is_healed: bool,
+    /// Whether a segment has been damaged, so that a read may fail for it.
+    has_rot: bool,
 }
 
 impl World {
     pub(crate) fn new(seed: u64) -> World {
-        let (nodes, hosts, history, topics, writers) = Default::default();
-        let dice = Dice::new(seed);
-        World(Shared::new(State { dice, nodes, hosts, history, topics, writers, is_healed: false }))
+        let (mut dice, recorder) = (Dice::new(seed), Recorder::default());
+        World(Shared::new(State {
+            network: Network::new(dice.fork()),
+            witness: Witness::new(&recorder),
+            recorder,
+            dice,
+            nodes: Vec::new(),
+            hosts: Vec::new(),
+            topics: BTreeMap::new(),
+            writers: 0,
+            is_healed: false,
+            has_rot: false,
+        }))
     }
 
     pub fn dice(&self) -> Dice {
@@ -52,13 +71,15 @@ impl World {
         let mut state = self.0.lock();
         let id = state.nodes.len() as i32 + 1;
         info!("node {id} has {shape:?}");
-        let node = Node::new(id, shape, state.dice.fork());
+        let dice = state.dice.fork();
+        let node = Node::new(id, shape, &state.network, &state.witness, dice);
         state.nodes.push(node.clone());
         node
     }
 
+    /// In a cluster, what is lost shows only at an election, where the witness sees it.
     pub fn start(&self, node: &Node) {
-        if node.start(false) {
+        if node.start(false) && !self.is_cluster() {
             for (topic, _) in self.topics().into_iter().filter(|(_, topic)| may_lose(topic)) {
                 self.record(Event::LossAllowed { topic, leaves_gaps: false });
             }
@@ -68,23 +89,38 @@ impl World {
     /// Starts a node with the operator's leave to drop what is damaged, which only this topic is.
     pub fn start_accepting_loss(&self, node: &Node, topic: Topic) {
         node.start(true);
+        self.witness().accept_loss(topic);
         self.record(Event::LossAllowed { topic, leaves_gaps: true });
     }
 
     /// A client of its own, once a node answers. Its timeouts are short, so that it gives up on
     /// requests that are only late.
     pub async fn client(&self) -> Client {
+        self.client_retrying(u32::MAX).await
+    }
+
+    /// A bare connection, from the caller's host.
+    pub async fn connect(&self, address: SocketAddr) -> io::Result<Stream> {
+        self.network().connect(address).await
+    }
+
+    pub(crate) async fn client_retrying(&self, max_retries: u32) -> Client {
         let mut dice = self.dice();
         let request_timeout = dice.millis(256..=2000);
         let config = ClientConfig {
-            bootstrap_servers: self.nodes().iter().map(|node| node.address().to_string()).collect(),
+            bootstrap_servers: self
+                .brokers()
+                .iter()
+                .map(|node| node.address().to_string())
+                .collect(),
             connect_timeout: request_timeout,
             request_timeout,
             call_timeout: 2 * request_timeout,
             retry_backoff: dice.millis(16..=100),
+            max_retries,
             ..ClientConfig::default()
         };
-        let runtime = Arc::new(ClientRuntime(Shared::new(dice)));
+        let runtime = Arc::new(ClientRuntime { network: self.network(), dice: Shared::new(dice) });
         loop {
             match Client::connect_on(runtime.clone(), config.clone()).await {
                 Ok(client) => return client,
@@ -97,11 +133,31 @@ impl World {
         self.0.lock().nodes.clone()
     }
 
+    pub(crate) fn node(&self, id: BrokerId) -> Node {
+        self.0.lock().nodes[id.0 as usize - 1].clone()
+    }
+
+    pub(crate) fn brokers(&self) -> Vec<Node> {
+        self.nodes().into_iter().filter(|node| node.shape().is_broker()).collect()
+    }
+
+    pub(crate) fn is_cluster(&self) -> bool {
+        self.0.lock().nodes.len() > 1
+    }
+
+    pub(crate) fn network(&self) -> Network {
+        self.0.lock().network.clone()
+    }
+
+    pub(crate) fn witness(&self) -> Witness {
+        self.0.lock().witness.clone()
+    }
+
     /// A machine for clients. The first has [`STORY_ADDRESS`].
     pub(crate) fn add_host(&self) -> NodeHandle {
         let mut state = self.0.lock();
         let [high, low] = (state.hosts.len() as u16 + 1).to_be_bytes();
-        let host = Handle::current().create_node().ip([10, 1, high, low].into()).build();
+        let host = state.network.add_host([10, 1, high, low].into());
         state.hosts.push(host.id());
         host
     }
@@ -138,25 +194,29 @@ impl World {
         self.0.lock().is_healed = true;
     }
 
+    pub(crate) fn has_rot(&self) -> bool {
+        self.0.lock().has_rot
+    }
+
+    pub(crate) fn declare_rot(&self) {
+        self.0.lock().has_rot = true;
+    }
+
     pub(crate) fn now(&self) -> Moment {
-        self.history(History::now)
+        self.0.lock().recorder.now()
     }
 
     pub(crate) fn record(&self, event: Event) {
-        trace::digest(&event);
-        match &event {
-            Event::Observed { partition, answer: Answer::Records { from, entries }, .. } => {
-                let values = || entries.iter().filter_map(|entry| entry.value).collect::<Vec<_>>();
-                debug!("{partition:?} from {from} holds {:?}", values());
-            }
-            Event::Observed { partition, answer, .. } => debug!("{partition:?}: {answer:?}"),
-            event => debug!("{event:?}"),
-        }
-        self.0.lock().history.push(event);
+        self.0.lock().recorder.record(event);
+    }
+
+    pub(crate) fn record_answer(&self, partition: Partition, asked: Moment, answer: Answer) {
+        let began = self.witness().as_of(partition, asked);
+        self.record(Event::Observed { partition, began, answer });
     }
 
     pub(crate) fn history<T>(&self, look: impl FnOnce(&History) -> T) -> T {
-        look(&self.0.lock().history)
+        self.0.lock().recorder.history(look)
     }
 
     /// Drops every task. A sleeping task and its timer hold each other, and would leak.

@@ -1,5 +1,6 @@
-//! Manages topics and settings.
+//! Manages topics, settings and replicas.
 
+mod replicas;
 mod settings;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::Request;
 use ottla_wire::{BrokerId, ErrorCode, Offset};
+pub use replicas::{Election, Reassignment};
 pub use settings::{Resource, Setting, SettingChange, SettingSource};
 
 use crate::cluster::{Cluster, Pool, wire_millis};
@@ -206,6 +208,34 @@ impl Admin {
         changes: &[SettingChange],
     ) -> Result<(), Error> {
         self.retry(|| settings::alter(self, resource, changes)).await
+    }
+
+    /// Begins to move a partition to these brokers, of which the first is its preferred leader.
+    pub async fn reassign(
+        &self,
+        partition: &TopicPartition,
+        target: &[BrokerId],
+    ) -> Result<(), Error> {
+        self.retry(|| replicas::reassign(self, partition, Some(target))).await
+    }
+
+    /// Puts a partition that is being moved back on the brokers that it had.
+    pub async fn cancel_reassignment(&self, partition: &TopicPartition) -> Result<(), Error> {
+        self.retry(|| replicas::reassign(self, partition, None)).await
+    }
+
+    /// The moves that are under way, in order of partition.
+    pub async fn list_reassignments(&self) -> Result<Vec<Reassignment>, Error> {
+        self.retry(|| replicas::list(self)).await
+    }
+
+    /// It also succeeds if no election is needed.
+    pub async fn elect_leader(
+        &self,
+        partition: &TopicPartition,
+        election: Election,
+    ) -> Result<(), Error> {
+        self.retry(|| replicas::elect(self, partition, election)).await
     }
 
     async fn leader(&self, partition: &TopicPartition) -> Result<(Connection, Route), Error> {

@@ -158,6 +158,12 @@ impl FileSystem {
         Ok(OpenFile(handle))
     }
 
+    pub(super) fn is_open(&self, path: &Path) -> bool {
+        let handle =
+            self.tree.find(path).and_then(|inode| self.open.get(&(self.volume(path), inode)));
+        handle.is_some_and(|handle| handle.strong_count() > 0)
+    }
+
     pub(super) fn read(&self, file: &OpenFile, range: Range<usize>) -> Option<&[u8]> {
         let inode = file.0.downcast_ref().expect("an open file comes from this disk");
         self.files[inode].contents().get(range)

@@ -161,9 +161,14 @@ impl Disk {
     }
 
     /// What the file holds now, which need not be what it held when it was inspected.
-    pub(crate) fn read(&self, file: &OpenFile, range: Range<u64>) -> &[u8] {
-        let bytes = self.files.read(file, range.start as usize..range.end as usize);
-        bytes.unwrap_or_else(|| panic!("the core sent {range:?} of a file that is shorter"))
+    pub(crate) fn read(&self, file: &OpenFile, range: Range<u64>) -> Option<&[u8]> {
+        self.files.read(file, range.start as usize..range.end as usize)
+    }
+
+    /// How much of a file is synced, or zero if it is open.
+    pub(crate) fn len_at_rest(&mut self, path: &Path) -> usize {
+        let is_open = self.files.is_open(path);
+        self.files.file(path).ok().filter(|_| !is_open).map_or(0, |file| file.settled_len())
     }
 
     /// Each operation in flight happens, partly happens or does not. The cache survives.

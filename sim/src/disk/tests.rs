@@ -221,7 +221,7 @@ fn an_open_file_stays_readable_and_keeps_its_room_after_removal() {
     };
     disk.fill(Path::new("/a"), 0);
     must(&mut disk, [DiskOp::Remove { path: path("/a/f") }]);
-    assert_eq!(disk.read(&file, 1..3), b"bc");
+    assert_eq!(disk.read(&file, 1..3).unwrap(), b"bc");
     let append = || write("/a/g", 0, b"x", WriteMode::Cached);
     assert_eq!(run(&mut disk, append()).err(), Some(DiskErrorKind::Full));
     drop(file);

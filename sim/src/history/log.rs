@@ -5,6 +5,7 @@
 //!
 //! Where loss is allowed, a partition's history is cut into eras, each with a log of its own. An
 //! operation that spans a cut may have been served on either side, so it says nothing of offsets.
+//! Where only a tail is lost, the next era begins with the records before it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,6 +26,7 @@ pub(super) fn check(history: &History) -> Vec<Anomaly> {
                 by_partition.entry(value.partition).or_default().push((at, event));
             }
             Event::Observed { partition, .. }
+            | Event::TailLost { partition, .. }
             | Event::TrimAsked { partition, .. }
             | Event::Trimmed { partition, .. } => {
                 by_partition.entry(*partition).or_default().push((at, event));
@@ -37,15 +39,24 @@ pub(super) fn check(history: &History) -> Vec<Anomaly> {
         events.extend(general.iter().filter(|(_, event)| concerns(event, partition.topic)));
         events.sort_by_key(|(at, _)| *at);
         let mut lasting = Lasting::default();
-        for era in events.chunk_by(|_, (_, next)| !matches!(next, Event::LossAllowed { .. })) {
+        let mut earlier = BTreeMap::new();
+        for era in events.chunk_by(|_, (_, next)| !opens_era(next)) {
             let mut log = Log::new(partition, &sends, era, &mut anomalies);
+            if let (at, Event::TailLost { from, .. }) = era[0] {
+                log.inherit(at, earlier.range(..from));
+            }
             era.iter().for_each(|(at, event)| log.learn(*at, event));
             log.check_producer_order();
             era.iter().for_each(|(at, event)| log.judge(*at, event, &mut lasting));
             log.check_final_read(era);
+            earlier = log.records;
         }
     }
     anomalies
+}
+
+fn opens_era(event: &Event) -> bool {
+    matches!(event, Event::LossAllowed { .. } | Event::TailLost { .. })
 }
 
 fn concerns(event: &Event, concerned: Topic) -> bool {
@@ -137,11 +148,21 @@ impl<'a> Log<'a> {
         anomalies: &'a mut Vec<Anomaly>,
     ) -> Log<'a> {
         let opened = match era[0] {
-            (Moment(at), Event::LossAllowed { .. }) => Moment(at + 1),
+            (Moment(at), event) if opens_era(event) => Moment(at + 1),
             _ => Moment(0),
         };
         let (records, offsets, end) = Default::default();
         Log { partition, sends, opened, records, offsets, end, anomalies }
+    }
+
+    fn inherit<'b>(&mut self, at: Moment, kept: impl Iterator<Item = (&'b Offset, &'b Known)>) {
+        for (offset, known) in kept {
+            self.records.insert(*offset, *known);
+            self.offsets.insert(known.send.value, *offset);
+        }
+        if let Some((last, _)) = self.records.last_key_value() {
+            self.end.raise(at, *last + 1);
+        }
     }
 
     fn learn(&mut self, at: Moment, event: &Event) {

@@ -76,7 +76,8 @@ pub enum Event {
     Refused {
         value: Value,
     },
-    /// The answer to a question about one partition, asked no earlier than `began`.
+    /// The answer to a question about one partition, true at some moment since `began`. That
+    /// is when it was asked, or earlier if a deposed leader may have answered.
     Observed {
         partition: Partition,
         began: Moment,
@@ -104,7 +105,12 @@ pub enum Event {
         topic: Topic,
         leaves_gaps: bool,
     },
-    /// A topic was created or changed, or with `None` deleted, and no older request is in flight.
+    /// An election that was allowed to lose records has kept only those before an offset.
+    TailLost {
+        partition: Partition,
+        from: Offset,
+    },
+    /// A topic was created or changed, or with `None` deleted, and no older request can undo that.
     Changed {
         topic: Topic,
         description: Option<Description>,

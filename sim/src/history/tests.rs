@@ -223,6 +223,17 @@ fn an_answer_to_a_question_asked_just_before_an_allowed_loss_is_not_held_against
 }
 
 #[test]
+fn the_loss_of_a_tail_excuses_nothing_before_it() {
+    let story = || {
+        let loss = Event::TailLost { partition: PARTITION, from: Offset(2) };
+        Story::of_three_records().then(loss).sent(3).then(Event::Settled)
+    };
+    story().read(0, &[0, 1, 3]).shows(&[]);
+    story().read(0, &[0, 3]).shows(&[Kind::Changed]);
+    story().read(0, &[0]).shows(&[Kind::Unseen]);
+}
+
+#[test]
 fn only_the_loss_of_damaged_records_may_leave_a_gap() {
     let story = |leaves_gaps| {
         let story =

@@ -1,11 +1,10 @@
 //! The node's end of a connection, and all that can go wrong on it.
 //!
-//! madsim's streams keep order and never push back. Splits, slowness and breaks are laid on top.
+//! The network's streams keep order. Splits, slowness and breaks are laid on top.
 
 use std::net::SocketAddr;
 
 use bytes::{BufMut, BytesMut};
-use madsim::net::TcpStream;
 use madsim::task::{JoinHandle, spawn_local};
 use madsim::time::sleep;
 use ottla_machine::{Chunk, ConnectionId, Input};
@@ -15,122 +14,150 @@ use tracing::info;
 
 use super::Node;
 use super::process::Inbox;
+use crate::network::Stream;
+use crate::shared::Shared;
 use crate::{Dice, trace};
 
 /// Each direction is a task, whose channel has room for the one request that may be in flight.
 pub(super) struct Connection {
     peer: SocketAddr,
+    owner: Shared<Owner>,
     receives: Sender<BytesMut>,
     sends: Sender<Vec<Chunk>>,
     tasks: [JoinHandle<()>; 2],
+}
+
+/// The shard that has the connection now, and what it waits for.
+struct Owner {
+    id: ConnectionId,
+    inbox: Inbox,
+    is_receiving: bool,
+    is_sending: bool,
 }
 
 impl Connection {
     pub(super) fn open(
         node: &Node,
         id: ConnectionId,
-        stream: TcpStream,
-        peer: SocketAddr,
+        stream: Stream,
         inbox: &Inbox,
         dice: &mut Dice,
     ) -> Connection {
-        *node.state.lock().connections.entry(peer.ip()).or_default() += 1;
+        let owner = Owner { id, inbox: inbox.clone(), is_receiving: false, is_sending: false };
+        let (peer, owner) = (stream.peer, Shared::new(owner));
         let mut half =
-            || Half { node: node.clone(), id, peer, inbox: inbox.clone(), dice: dice.fork() };
+            || Half { node: node.clone(), peer, owner: owner.clone(), dice: dice.fork() };
         let (reader, writer) = tokio::io::split(stream);
         let ((receives, buffers), (sends, replies)) = (channel(1), channel(1));
         let tasks = [
             spawn_local(half().keep_receiving(reader, buffers)),
             spawn_local(half().keep_sending(writer, replies)),
         ];
-        Connection { peer, receives, sends, tasks }
+        Connection { peer, owner, receives, sends, tasks }
     }
 
     pub(super) fn receive(&self, buffer: BytesMut) {
         assert!(buffer.capacity() > buffer.len(), "the core gave a receive no room");
-        assert!(self.receives.capacity() > 0, "the core has two receives in flight");
+        let was_receiving = std::mem::replace(&mut self.owner.lock().is_receiving, true);
+        assert!(!was_receiving, "the core has two receives in flight");
         _ = self.receives.try_send(buffer);
     }
 
     pub(super) fn send(&self, chunks: Vec<Chunk>) {
-        assert!(self.sends.capacity() > 0, "the core has two sends in flight");
+        let was_sending = std::mem::replace(&mut self.owner.lock().is_sending, true);
+        assert!(!was_sending, "the core has two sends in flight");
         _ = self.sends.try_send(chunks);
     }
 
-    pub(super) fn close(self, node: &Node) {
+    /// Gives the peer's address.
+    pub(super) fn pass(&self, id: ConnectionId, inbox: &Inbox) -> SocketAddr {
+        let mut owner = self.owner.lock();
+        assert!(!owner.is_receiving && !owner.is_sending, "the core passed a busy connection");
+        (owner.id, owner.inbox) = (id, inbox.clone());
+        self.peer
+    }
+
+    pub(super) fn close(self) {
         self.tasks.iter().for_each(JoinHandle::abort);
-        node.state.lock().connections.entry(self.peer.ip()).and_modify(|count| *count -= 1);
     }
 }
 
 struct Half {
     node: Node,
-    id: ConnectionId,
     peer: SocketAddr,
-    inbox: Inbox,
+    owner: Shared<Owner>,
     dice: Dice,
 }
 
 impl Half {
     async fn keep_receiving(
         mut self,
-        mut stream: ReadHalf<TcpStream>,
+        mut stream: ReadHalf<Stream>,
         mut buffers: Receiver<BytesMut>,
     ) {
         while let Some(buffer) = buffers.recv().await
             && let Some(buffer) = self.receive(&mut stream, buffer).await
         {
-            _ = self.inbox.send(Input::Received { connection: self.id, buffer });
+            self.owner.lock().is_receiving = false;
+            self.tell(|connection| Input::Received { connection, buffer });
         }
-        _ = self.inbox.send(Input::Closed { connection: self.id });
+        self.tell(|connection| Input::Closed { connection });
     }
 
     async fn keep_sending(
         mut self,
-        mut stream: WriteHalf<TcpStream>,
+        mut stream: WriteHalf<Stream>,
         mut replies: Receiver<Vec<Chunk>>,
     ) {
         while let Some(chunks) = replies.recv().await
             && self.send(&mut stream, chunks).await.is_some()
         {
-            _ = self.inbox.send(Input::Sent { connection: self.id });
+            self.owner.lock().is_sending = false;
+            self.tell(|connection| Input::Sent { connection });
         }
-        _ = self.inbox.send(Input::Closed { connection: self.id });
+        self.tell(|connection| Input::Closed { connection });
+    }
+
+    fn tell(&self, input: impl FnOnce(ConnectionId) -> Input) {
+        let owner = self.owner.lock();
+        _ = owner.inbox.send(input(owner.id));
     }
 
     async fn receive(
         &mut self,
-        stream: &mut ReadHalf<TcpStream>,
+        stream: &mut ReadHalf<Stream>,
         mut buffer: BytesMut,
     ) -> Option<BytesMut> {
         let room = self.portion(buffer.capacity() - buffer.len(), self.node.weather().split);
         let len = stream.read_buf(&mut (&mut buffer).limit(room)).await.ok()?;
-        if len == 0 || self.breaks("request") {
+        if len == 0 || self.breaks("read") {
             return None;
         }
         if self.dice.chance(self.node.weather().late_request) {
             let delay = self.dice.millis(128..=4000);
-            info!(target: "fault", "a request from {} is held up for {delay:?}", self.peer);
+            info!(target: "fault", "what {} sent to node {} is held up for {delay:?}", self.peer, self.node.id);
             sleep(delay).await;
         }
         Some(buffer)
     }
 
     /// A file's bytes are read only as they are sent, as `sendfile` does.
-    async fn send(&mut self, stream: &mut WriteHalf<TcpStream>, chunks: Vec<Chunk>) -> Option<()> {
+    async fn send(&mut self, stream: &mut WriteHalf<Stream>, chunks: Vec<Chunk>) -> Option<()> {
         let weather = self.node.weather();
         let is_slow = self.dice.chance(weather.slow_reader);
         let len: usize = chunks.iter().map(Chunk::len).sum();
         let mut sent = 0;
         while sent < len {
-            if self.breaks("reply") {
+            if self.breaks("write") {
                 return None;
             }
             let portion = self.portion(len - sent, if is_slow { 0.8 } else { weather.split });
             let bytes = self.gather(&chunks, sent, portion);
+            let is_lone = || self.node.origin().is_none();
+            assert!(bytes.is_some() || !is_lone(), "the core sent more of a file than there is");
+            let bytes = bytes?;
             trace::digest(&bytes);
             stream.write_all(&bytes).await.ok()?;
-            stream.flush().await.ok()?;
             sent += portion;
             if is_slow {
                 sleep(self.dice.millis(1..=100)).await;
@@ -139,19 +166,22 @@ impl Half {
         Some(())
     }
 
-    fn gather(&self, chunks: &[Chunk], mut skip: usize, len: usize) -> Vec<u8> {
+    /// `None` if a file has been cut short of what is to be sent.
+    fn gather(&self, chunks: &[Chunk], mut skip: usize, len: usize) -> Option<Vec<u8>> {
         let mut gathered = Vec::with_capacity(len);
         let disk = self.node.disk();
         for chunk in chunks {
-            let bytes = match chunk {
-                Chunk::Bytes(bytes) => bytes,
-                Chunk::File { file, range } => disk.read(file, range.clone()),
-            };
-            let rest = bytes.get(skip..).unwrap_or_default();
-            gathered.extend_from_slice(&rest[..rest.len().min(len - gathered.len())]);
-            skip = skip.saturating_sub(bytes.len());
+            let (start, end) = (skip, chunk.len().min(skip + len - gathered.len()));
+            skip = skip.saturating_sub(chunk.len());
+            gathered.extend_from_slice(match chunk {
+                _ if start >= end => &[],
+                Chunk::Bytes(bytes) => &bytes[start..end],
+                Chunk::File { file, range } => {
+                    disk.read(file, range.start + start as u64..range.start + end as u64)?
+                }
+            });
         }
-        gathered
+        Some(gathered)
     }
 
     fn portion(&mut self, len: usize, split: f64) -> usize {
@@ -161,7 +191,7 @@ impl Half {
     fn breaks(&mut self, during: &str) -> bool {
         let breaks = self.dice.chance(self.node.weather().reset);
         if breaks {
-            info!(target: "fault", "the connection from {} breaks during a {during}", self.peer);
+            info!(target: "fault", "node {}'s connection with {} breaks during a {during}", self.node.id, self.peer);
         }
         breaks
     }

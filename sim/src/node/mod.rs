@@ -1,30 +1,33 @@
 //! A simulated machine, and the Ottla process that comes and goes on it.
 
 mod connection;
+mod membership;
 mod ports;
 mod process;
 mod shape;
 mod weather;
 
-use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::ops::DerefMut;
 use std::sync::Arc;
 use std::time::Duration;
 
 use madsim::runtime::Handle;
 use madsim::task::NodeId;
-use madsim::time::TimeHandle;
+use madsim::time::sleep;
 use ottla_broker::Setup;
 use ottla_machine::{Input, Instant, Now};
-use ottla_wire::Timestamp;
+use ottla_wire::{BrokerId, Timestamp};
 use tracing::info;
 
+pub use self::membership::{Membership, Origin, Timing};
 use self::process::Inbox;
 pub use self::shape::Shape;
 pub use self::weather::Weather;
+use crate::invariants::Witness;
+use crate::network::Network;
 use crate::shared::Shared;
-use crate::time::{demand, until, wall_clock};
+use crate::time::{demand, elapsed, until, wall_clock};
 use crate::{Dice, Disk};
 
 const PORT: u16 = 9092;
@@ -34,6 +37,8 @@ const PORT: u16 = 9092;
 pub struct Node {
     id: i32,
     host: NodeId,
+    network: Network,
+    witness: Witness,
     disk: Shared<Disk>,
     state: Shared<State>,
 }
@@ -59,13 +64,21 @@ struct State {
     lost_cache: bool,
     clock_skew_ms: i64,
     latest_clock: Timestamp,
-    connections: BTreeMap<IpAddr, usize>,
+    /// No disk operation takes effect before this.
+    stalled_until: Duration,
     disk_changes: u64,
 }
 
 impl Node {
-    pub(crate) fn new(id: i32, shape: Shape, mut dice: Dice) -> Node {
-        let host = Handle::current().create_node().ip(address_of(id).ip()).build().id();
+    pub(crate) fn new(
+        id: i32,
+        shape: Shape,
+        network: &Network,
+        witness: &Witness,
+        mut dice: Dice,
+    ) -> Node {
+        let host = network.add_host(address_of(id).ip()).id();
+        witness.add_node(BrokerId(id), shape.is_broker());
         let disk = Shared::new(Disk::new(&shape.volumes(), dice.fork()));
         let state = Shared::new(State {
             shape,
@@ -77,10 +90,14 @@ impl Node {
             lost_cache: false,
             clock_skew_ms: 0,
             latest_clock: wall_clock(),
-            connections: BTreeMap::new(),
+            stalled_until: Duration::ZERO,
             disk_changes: 0,
         });
-        Node { id, host, disk, state }
+        Node { id, host, network: network.clone(), witness: witness.clone(), disk, state }
+    }
+
+    pub fn id(&self) -> BrokerId {
+        BrokerId(self.id)
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -151,7 +168,7 @@ impl Node {
 
     pub async fn stop(&self) {
         self.ask_to_stop();
-        demand("the node to stop", until(|| !self.is_running())).await;
+        demand("the node to stop", until(|| self.status() != Status::Stopping)).await;
     }
 
     pub fn kill(&self) {
@@ -163,18 +180,57 @@ impl Node {
 
     pub fn cut_power(&self) {
         info!(target: "fault", "node {} loses power", self.id);
+        self.network.power_off(self.address().ip());
         self.end(Status::Down);
+        self.witness.handle_harm(self.id());
         self.disk().cut_power();
         self.state.lock().lost_cache = true;
+    }
+
+    /// Takes the machine away, and puts one with blank disks in its place.
+    pub fn wipe(&self) {
+        info!(target: "fault", "node {} loses its disks", self.id);
+        self.witness.handle_wipe(self.id());
+        self.network.power_off(self.address().ip());
+        self.end(Status::Down);
+        let mut state = self.state.lock();
+        *self.disk.lock() = Disk::new(&state.shape.volumes(), state.dice.fork());
+        if let Some(founder) =
+            state.shape.membership.as_mut().filter(|it| it.origin == Origin::Founder)
+        {
+            founder.origin = Origin::Joins(self.id + 1);
+        }
+    }
+
+    /// Sends SIGSTOP, and later SIGCONT. The host goes on taking connections meanwhile.
+    pub async fn pause(&self, duration: Duration) {
+        info!(target: "fault", "node {} is paused for {duration:?}", self.id);
+        Handle::current().pause(self.host);
+        sleep(duration).await;
+        Handle::current().resume(self.host);
+    }
+
+    pub async fn stall_disk(&self, duration: Duration) {
+        info!(target: "fault", "node {}'s disks stall for {duration:?}", self.id);
+        self.state.lock().stalled_until = elapsed() + duration;
+        sleep(duration).await;
+    }
+
+    /// `None` for a lone node.
+    pub(crate) fn origin(&self) -> Option<Origin> {
+        Some(self.state.lock().shape.membership.as_ref()?.origin.clone())
     }
 
     /// Starts a process, and says whether unsynced bytes may have been lost since the last start.
     pub(crate) fn start(&self, accept_loss: bool) -> bool {
         assert!(!self.is_running(), "node {} is running already", self.id);
+        self.network.power_on(self.address().ip());
+        let founds = self.origin().is_none_or(|origin| origin == Origin::Founder);
         let mut state = self.state.lock();
         info!("node {} starts with {} data shards", self.id, state.shape.shards);
-        let config = state.shape.config(self.id, self.address());
-        let setup = Arc::new(Setup { config, new_cluster: !state.has_served, accept_loss });
+        let config = state.shape.config(self.id);
+        let setup =
+            Arc::new(Setup { config, new_cluster: founds && !state.has_served, accept_loss });
         let runtime = Handle::current();
         runtime.restart(self.host);
         let host = runtime.get_node(self.host).expect("a node's host exists");
@@ -188,22 +244,24 @@ impl Node {
         self.state.lock().latest_clock
     }
 
-    pub(crate) fn is_connected_to(&self, peer: IpAddr) -> bool {
-        self.state.lock().connections.get(&peer).is_some_and(|count| *count > 0)
-    }
-
     pub(crate) fn end(&self, status: Status) {
+        Handle::current().resume(self.host);
         Handle::current().kill(self.host);
+        self.network.stop_listening(|address| address.ip() == self.address().ip());
+        self.witness.handle_end(self.id());
+        if self.disk().has_failed() {
+            self.witness.handle_harm(self.id());
+        }
         let mut state = self.state.lock();
         state.lost_cache |= self.disk().has_failed();
         state.status = status;
         state.control = None;
-        state.connections.clear();
         self.disk().end_process();
     }
 
     fn handle_ready(&self) {
         info!("node {} serves", self.id);
+        self.witness.handle_ready(self.id());
         let mut state = self.state.lock();
         state.has_served = true;
         if state.status == Status::Starting {
@@ -225,7 +283,7 @@ impl Node {
         let mut state = self.state.lock();
         let wall_clock = Timestamp(wall_clock().0 + state.clock_skew_ms);
         state.latest_clock = state.latest_clock.max(wall_clock);
-        Now { instant: Instant(TimeHandle::current().elapsed()), wall_clock }
+        Now { instant: Instant(elapsed()), wall_clock }
     }
 
     fn weather(&self) -> Weather {

@@ -1,24 +1,27 @@
 //! The simulator's driver: one task to a shard, which carries out that shard's effects.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use madsim::net::{TcpListener, TcpStream};
 use madsim::runtime::NodeHandle;
 use madsim::task::{spawn_local, yield_now};
 use madsim::time::timeout;
 use ottla_broker::{Setup, Shard};
 use ottla_config::Listener;
-use ottla_machine::{ConnectionId, DiskOp, DiskTicket, Effect, Input, Message, ShardId};
+use ottla_machine::{
+    ConnectError, ConnectionId, DiskOp, DiskTicket, Effect, Input, Message, ShardId,
+};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::connection::Connection;
 use super::ports::Ports;
 use super::{Node, Weather};
+use crate::network::Stream;
 use crate::shared::Shared;
-use crate::time::pause;
+use crate::time::{elapsed, pause};
 use crate::{Dice, trace};
 
 /// A shard that drains this often within one millisecond is spinning.
@@ -32,10 +35,10 @@ pub(super) fn spawn(host: &NodeHandle, node: Node, setup: Arc<Setup>, mut dice: 
         (0..=setup.config.shards).map(|_| unbounded_channel()).unzip();
     let control = inboxes[0].clone();
     host.spawn(async move {
-        let (ports, connections, accepted) = Default::default();
-        let process = Process { node, inboxes, ports, connections, accepted };
+        let (ports, connections, named) = Default::default();
+        let process = Process { node, inboxes, ports, connections, named };
         for Listener { name, host, port, .. } in &setup.config.listeners {
-            process.listen(name, host, *port).await.expect("a node's ports are free");
+            process.ports.open(&process.node, name, host, *port).expect("a node's ports are free");
         }
         for (index, inputs) in inputs.into_iter().enumerate() {
             let driver = Driver {
@@ -56,7 +59,8 @@ struct Process {
     inboxes: Vec<Inbox>,
     ports: Ports,
     connections: Shared<BTreeMap<ConnectionId, Connection>>,
-    accepted: Shared<u64>,
+    /// How many ids have been given to connections.
+    named: Shared<u64>,
 }
 
 struct Driver {
@@ -81,6 +85,7 @@ impl Driver {
                 first.take().into_iter().chain(waiting).for_each(|input| shard.handle(input));
                 shard.drain(now, &mut effects);
             });
+            self.show(&shard);
             for effect in effects.drain(..) {
                 self.carry_out(effect);
                 if !node.is_running() {
@@ -104,9 +109,19 @@ impl Driver {
         }
     }
 
+    /// The witness sees what a drain has done before anyone else hears of it.
+    fn show(&self, shard: &Shard) {
+        let node = &self.process.node;
+        if self.id != ShardId::CONTROL {
+            node.witness.handle_replicas(node.id(), self.id.0, shard.replicas());
+        } else if let Some((image, view)) = shard.quorum() {
+            node.witness.handle_quorum(node.id(), image, view);
+        }
+    }
+
     fn carry_out(&mut self, effect: Effect) {
         trace::digest((self.id, std::mem::discriminant(&effect)));
-        let Process { node, ports, connections, .. } = &self.process;
+        let Process { node, ports, connections, inboxes, .. } = &self.process;
         let unknown = "the core used a connection that it had closed";
         match effect {
             Effect::Receive { connection, buffer } => {
@@ -116,26 +131,46 @@ impl Driver {
                 connections.lock().get(&connection).expect(unknown).send(chunks);
             }
             Effect::Close { connection } => {
-                connections.lock().remove(&connection).expect(unknown).close(node);
+                connections.lock().remove(&connection).expect(unknown).close();
+            }
+            Effect::Connect { ticket, address, timeout } => self.connect(ticket, &address, timeout),
+            Effect::Pass { connection, to, note } => {
+                let passed = connections.lock().remove(&connection).expect(unknown);
+                let connection = self.process.next_connection_id();
+                let peer = passed.pass(connection, &inboxes[to.0]);
+                connections.lock().insert(connection, passed);
+                _ = inboxes[to.0].send(Input::Passed { connection, peer, note });
             }
             Effect::Disk { ticket, op } => self.start_disk_op(ticket, op),
             Effect::Message { to, message } => self.post(to, message),
             Effect::Listen { listener, host, port } => {
-                let (process, shard) = (self.process.clone(), self.id.0);
-                spawn_local(async move {
-                    let result = process.listen(&listener, &host, port).await;
-                    _ = process.inboxes[shard].send(Input::Listening(result));
-                });
+                let result = ports.open(node, &listener, &host, port);
+                _ = inboxes[self.id.0].send(Input::Listening(result));
             }
-            Effect::StopListening { listener } => ports.close(&listener),
-            Effect::Ready => {
-                node.handle_ready();
-                for (port, socket) in ports.take_waiting() {
-                    spawn_local(self.process.clone().accept(port, socket, self.dice.fork()));
-                }
-            }
+            Effect::StopListening { listener } => ports.close(node, &listener),
+            Effect::Accept => ports.accept(|listener, address| {
+                spawn_local(self.process.clone().accept(listener, address, self.dice.fork()))
+            }),
+            Effect::Ready => node.handle_ready(),
             Effect::Exit(outcome) => node.handle_exit(outcome),
         }
+    }
+
+    fn connect(&mut self, ticket: u64, address: &str, patience: Duration) {
+        let address: SocketAddr = address.parse().expect("simulated nodes advertise IP addresses");
+        let (process, shard, mut dice) = (self.process.clone(), self.id.0, self.dice.fork());
+        spawn_local(async move {
+            let inbox = &process.inboxes[shard];
+            let result = match timeout(patience, process.node.network.connect(address)).await {
+                Ok(Ok(stream)) => Ok((process.adopt(stream, inbox, &mut dice), address)),
+                Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => {
+                    Err(ConnectError::Refused)
+                }
+                Ok(Err(error)) => Err(ConnectError::Other(error.to_string())),
+                Err(_) => Err(ConnectError::Other(format!("no answer in {patience:?}"))),
+            };
+            _ = inbox.send(Input::Connected { ticket, result });
+        });
     }
 
     fn start_disk_op(&mut self, ticket: DiskTicket, op: DiskOp) {
@@ -150,6 +185,8 @@ impl Driver {
         let operation = node.disk().start(op);
         spawn_local(async move {
             pause(before).await;
+            let stall = node.state.lock().stalled_until.saturating_sub(elapsed());
+            pause(stall).await;
             let result = node.disk().take_effect(operation);
             pause(after).await;
             node.disk().end(operation);
@@ -180,25 +217,24 @@ impl Driver {
 }
 
 impl Process {
-    async fn listen(&self, name: &str, host: &str, port: u16) -> Result<u16, String> {
-        self.ports.open(self.node.address().ip(), name, host, port).await
-    }
-
-    async fn accept(self, port: u16, socket: TcpListener, mut dice: Dice) {
+    async fn accept(self, listener: Arc<str>, address: SocketAddr, mut dice: Dice) {
         loop {
-            let (stream, peer) = socket.accept().await.expect("a socket stays open");
-            if let Some(listener) = self.ports.listener_at(port) {
-                self.adopt(listener, stream, peer, &mut dice);
-            }
+            let stream = self.node.network.accept(address).await;
+            let (inbox, peer) = (&self.inboxes[dice.range(1..self.inboxes.len())], stream.peer);
+            let connection = self.adopt(stream, inbox, &mut dice);
+            _ = inbox.send(Input::Accepted { connection, listener: listener.clone(), peer });
         }
     }
 
-    fn adopt(&self, listener: Arc<str>, stream: TcpStream, peer: SocketAddr, dice: &mut Dice) {
-        let id = ConnectionId(*self.accepted.lock());
-        *self.accepted.lock() += 1;
-        let inbox = &self.inboxes[dice.range(1..self.inboxes.len())];
-        let connection = Connection::open(&self.node, id, stream, peer, inbox, dice);
-        self.connections.lock().insert(id, connection);
-        _ = inbox.send(Input::Accepted { connection: id, listener, peer });
+    fn adopt(&self, stream: Stream, inbox: &Inbox, dice: &mut Dice) -> ConnectionId {
+        let id = self.next_connection_id();
+        self.connections.lock().insert(id, Connection::open(&self.node, id, stream, inbox, dice));
+        id
+    }
+
+    fn next_connection_id(&self) -> ConnectionId {
+        let mut named = self.named.lock();
+        *named += 1;
+        ConnectionId(*named)
     }
 }

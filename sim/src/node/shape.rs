@@ -1,10 +1,10 @@
 //! A node's settings.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use ottla_config::{Host, NodeConfig};
 
+use super::{Membership, Origin, address_of};
 use crate::Dice;
 
 /// The settings that seeds vary. Limits are tiny, so that a short run meets them.
@@ -20,6 +20,8 @@ pub struct Shape {
     pub snapshot_bytes: u64,
     pub retention_check_ms: u64,
     pub fetch_sessions: u64,
+    /// `None` for a lone node.
+    pub membership: Option<Membership>,
 }
 
 impl Default for Shape {
@@ -33,6 +35,7 @@ impl Default for Shape {
             snapshot_bytes: 4 << 10,
             retention_check_ms: 200,
             fetch_sessions: 1000,
+            membership: None,
         }
     }
 }
@@ -48,7 +51,18 @@ impl Shape {
             snapshot_bytes: dice.scale(64..=32 << 10),
             retention_check_ms: dice.scale(32..=2000),
             fetch_sessions: dice.pick(&[0, 2, 1000, 1000]),
+            membership: None,
         }
+    }
+
+    /// It has fewer shards than a lone node, to keep a cluster cheap.
+    pub fn draw_member(membership: Membership, dice: &mut Dice) -> Shape {
+        let (shards, log_dirs) = (dice.pick(&[1, 1, 2, 3]), dice.pick(&[1, 1, 1, 2]));
+        Shape { shards, log_dirs, membership: Some(membership), ..Shape::draw(dice) }
+    }
+
+    pub(crate) fn is_broker(&self) -> bool {
+        self.membership.as_ref().is_none_or(|membership| membership.is_broker)
     }
 
     pub(crate) fn draw_shards(dice: &mut Dice) -> usize {
@@ -61,14 +75,14 @@ impl Shape {
         (0..count).map(|index| format!("/disk{index}").into()).collect()
     }
 
-    pub(super) fn config(&self, id: i32, address: SocketAddr) -> NodeConfig {
+    pub(super) fn config(&self, id: i32) -> NodeConfig {
         let volumes = self.volumes();
         let paths: Vec<_> =
             volumes.iter().map(|path| format!("{}/ottla", path.display())).collect();
         let (log_dirs, metadata) = paths.split_at(self.log_dirs);
         let mut settings = vec![
             format!("node.id={id}"),
-            format!("listeners=PLAINTEXT://{address}"),
+            format!("listeners=PLAINTEXT://{}", address_of(id)),
             format!("log.dirs={}", log_dirs.join(",")),
             format!("num.shards={}", self.shards),
             format!("log.journal.bytes={}", self.journal_bytes),
@@ -81,7 +95,13 @@ impl Shape {
             "log.retention.ms=-1".to_owned(),
         ];
         settings.extend(metadata.iter().map(|path| format!("metadata.log.dir={path}")));
+        settings.extend(self.membership.iter().flat_map(|membership| membership.settings(id)));
         let host = Host { cores: self.shards, memory_bytes: 1 << 30, name: format!("node{id}") };
-        NodeConfig::load(None, &settings, &host).expect("a shape's settings are valid").0
+        let (mut config, _) =
+            NodeConfig::load(None, &settings, &host).expect("a shape's settings are valid");
+        if let Some(Membership { origin: Origin::Joins(other), .. }) = self.membership {
+            config.join(&[address_of(other).to_string()]).expect("a node's address is valid");
+        }
+        config
     }
 }

@@ -8,13 +8,14 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use madsim::time::sleep;
 use ottla_client::{Admin, Error};
-use ottla_wire::{ErrorCode, Offset, Records, TopicId};
+use ottla_wire::{BrokerId, ErrorCode, Offset, Records, TopicId};
 
 use super::{Reader, payload};
-use crate::history::{Answer, Entry, Event, Partition, Topic};
+use crate::history::{Answer, Entry, Partition, Topic};
 use crate::{Dice, World};
 
-/// Follows a topic until the faults are over, and must then reach the end of every partition.
+/// Follows a topic until the faults are over, and must then reach the end of every partition that
+/// one broker leads.
 pub(super) async fn keep_following(world: World, topic: Topic) {
     let (reader, admin) = (Reader::connect(&world).await, world.client().await.admin());
     let mut dice = world.dice();
@@ -32,9 +33,12 @@ async fn follow(
     dice: &mut Dice,
 ) -> Result<bool, Error> {
     let is_last = world.is_healed();
-    let mut session = FetchSession::new(admin.describe_topic(&topic.name()).await?.id, dice);
+    let described = admin.describe_topic(&topic.name()).await?;
+    let Some(leader) = dice.pick(&described.partitions).leader else { return Ok(false) };
+    let mut session = FetchSession::new(leader, described.id, dice);
+    let led = described.partitions.iter().filter(|partition| partition.leader == Some(leader));
     let mut ends = BTreeMap::new();
-    for partition in reader.partitions(topic) {
+    for partition in led.map(|partition| Partition { topic, index: partition.index }) {
         let (start, end) = (reader.earliest(partition).await?, reader.latest(partition).await?);
         session.positions.insert(partition, start.max(end + -dice.range(0..30)));
         ends.insert(partition, end);
@@ -50,6 +54,7 @@ async fn follow(
 }
 
 struct FetchSession {
+    leader: BrokerId,
     topic_id: TopicId,
     /// The next request, but for its partitions.
     request: FetchRequest,
@@ -60,7 +65,7 @@ struct FetchSession {
 }
 
 impl FetchSession {
-    fn new(topic_id: TopicId, dice: &mut Dice) -> FetchSession {
+    fn new(leader: BrokerId, topic_id: TopicId, dice: &mut Dice) -> FetchSession {
         let request = FetchRequest::default()
             .with_max_wait_ms(100)
             .with_min_bytes(1)
@@ -68,7 +73,7 @@ impl FetchSession {
             .with_session_epoch(0);
         let (positions, told) = Default::default();
         let partition_bytes = dice.scale(32..=1 << 20) as i32;
-        FetchSession { topic_id, request, partition_bytes, positions, told }
+        FetchSession { leader, topic_id, request, partition_bytes, positions, told }
     }
 
     /// Names only the partitions that have moved, and says whether the session can go on.
@@ -83,7 +88,7 @@ impl FetchSession {
         let wanted = FetchTopic::default().with_topic_id(self.topic_id.0);
         self.request.topics = vec![wanted.with_partitions(partitions.collect())];
         let began = world.now();
-        let reply = admin.send_raw(None, &self.request).await?;
+        let reply = admin.send_raw(Some(self.leader), &self.request).await?;
         if reply.session_id != 0 {
             self.request.session_id = reply.session_id;
             self.request.session_epoch += 1;
@@ -92,14 +97,15 @@ impl FetchSession {
         let mut goes_on = reply.error_code == 0;
         for data in reply.responses.into_iter().flat_map(|topic| topic.partitions) {
             let partition = Partition { topic, index: data.partition_index };
-            assert_ne!(data.error_code, ErrorCode::CorruptMessage.code(), "in {partition:?}");
+            let is_corrupt = data.error_code == ErrorCode::CorruptMessage.code();
+            assert!(!is_corrupt || world.has_rot(), "no fault has damaged {partition:?}");
             goes_on &= data.error_code == 0;
             let from = self.positions[&partition];
             let entries = entries(data.records.unwrap_or_default(), from);
             if let Some(last) = entries.last() {
                 self.positions.insert(partition, last.offset + 1);
                 let answer = Answer::Records { from, entries };
-                world.record(Event::Observed { partition, began, answer });
+                world.record_answer(partition, began, answer);
             }
         }
         Ok(goes_on)

@@ -7,7 +7,7 @@ mod reader;
 mod settings;
 mod writer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use madsim::runtime::Handle;
 use madsim::task::{JoinHandle, NodeId};
@@ -19,9 +19,10 @@ pub use self::reader::{Reader, Session};
 pub(crate) use self::settings::may_lose;
 pub use self::writer::{Outcome, Writer};
 use crate::history::{Partition, Topic};
-use crate::{Dice, World};
+use crate::time::until;
+use crate::{Dice, Node, World};
 
-const MAX_TOPICS: u16 = 3;
+const MAX_TOPICS: usize = 3;
 const MAX_PARTITIONS: i32 = 6;
 
 pub(crate) struct Workload {
@@ -30,6 +31,9 @@ pub(crate) struct Workload {
     operator: Operator,
     crews: BTreeMap<Topic, Crew>,
     topics_made: u16,
+    used_names: BTreeSet<u16>,
+    /// The least replication factor and minimum ISR that the operator asks for.
+    min_copies: usize,
 }
 
 /// A topic's users. They work on through its deletion, and are gone before its name is used
@@ -50,18 +54,34 @@ enum Chore {
     DeleteRecords,
     AskForProducerId,
     Audit,
+    Reassign,
+    CancelReassignment,
+    ElectPreferred,
+    AlterMinIsr,
 }
 
 impl Workload {
-    pub(crate) fn new(world: &World) -> Workload {
+    pub(crate) fn new(world: &World, min_copies: usize) -> Workload {
         let (dice, operator) = (world.dice(), Operator::new(world));
-        Workload { world: world.clone(), dice, operator, crews: BTreeMap::new(), topics_made: 0 }
+        let (crews, topics_made, used_names) = Default::default();
+        Workload {
+            world: world.clone(),
+            dice,
+            operator,
+            crews,
+            topics_made,
+            used_names,
+            min_copies,
+        }
     }
 
     /// Ends once the faults are over and every writer has since written to every partition.
     pub(crate) async fn run(mut self) {
         use Chore::*;
         let mut chores = vec![Create, Recreate, Delete, AddPartitions, Alter, DeleteRecords];
+        if self.world.is_cluster() {
+            chores.extend([Reassign, Reassign, CancelReassignment, ElectPreferred, AlterMinIsr]);
+        }
         chores.retain(|_| self.dice.chance(0.6));
         chores.extend([AskForProducerId, Audit]);
         for number in 0..self.dice.range(1..=2) {
@@ -85,30 +105,40 @@ impl Workload {
     async fn perform(&mut self, chore: Chore) {
         let topics: Vec<_> = self.world.topics().into_iter().collect();
         let (topic, description) = self.dice.pick(&topics);
+        let partition = Partition { topic, index: self.dice.range(0..description.partitions) };
+        let may_delete = self.operator.may_delete(topic);
         match chore {
-            Chore::Create => {
-                let is_free =
-                    |number: &u16| topics.iter().all(|(topic, _)| topic.number != *number);
-                if let Some(number) = (0..MAX_TOPICS).find(is_free) {
-                    self.create(number).await;
-                }
-            }
-            Chore::Recreate => {
+            Chore::Create if topics.len() < MAX_TOPICS => self.create(self.free_name(0)).await,
+            Chore::Recreate if may_delete => {
                 self.delete(topic).await;
                 self.operator.let_requests_land().await;
-                self.create(topic.number).await;
+                self.create(self.free_name(topic.number)).await;
             }
-            Chore::Delete if topics.len() > 1 => self.delete(topic).await,
+            Chore::Delete if may_delete && topics.len() > 1 => self.delete(topic).await,
             Chore::AddPartitions if description.partitions < MAX_PARTITIONS => {
                 self.operator.add_partitions(topic, self.dice.range(1..=2)).await;
             }
             Chore::Alter => {
                 let (name, value) = settings::draw_change(&mut self.dice);
-                self.operator.alter(topic, name, value).await;
+                self.alter(topic, name, value).await;
             }
+            Chore::AlterMinIsr => {
+                let value = settings::draw_min_isr(self.min_copies, &mut self.dice);
+                self.alter(topic, settings::MIN_ISR, Some(value)).await;
+            }
+            Chore::Reassign => {
+                let mut target = Vec::from_iter(self.world.brokers().iter().map(Node::id));
+                self.dice.shuffle(&mut target);
+                target.truncate(self.draw_replication_factor());
+                _ = self.operator.reassign(partition, Some(&target)).await;
+            }
+            Chore::CancelReassignment => {
+                for partition in self.operator.reassignments().await.unwrap_or_default() {
+                    _ = self.operator.reassign(partition, None).await;
+                }
+            }
+            Chore::ElectPreferred => _ = self.operator.elect_preferred(partition).await,
             Chore::DeleteRecords => {
-                let partition =
-                    Partition { topic, index: self.dice.range(0..description.partitions) };
                 if let Ok(end) = Reader::connect(&self.world).await.latest(partition).await {
                     let within = Offset(self.dice.range(0..=end.0));
                     let before = self.dice.pick(&[within, within, end]);
@@ -116,14 +146,43 @@ impl Workload {
                 }
             }
             Chore::AskForProducerId => _ = self.operator.ask_for_producer_id().await,
-            Chore::Audit | Chore::Delete | Chore::AddPartitions => _ = self.operator.audit().await,
+            // Any broker of a cluster may be behind, so it is audited only at rest.
+            _ if self.world.is_cluster() => {}
+            _ => _ = self.operator.audit().await,
+        }
+    }
+
+    fn free_name(&self, from: u16) -> u16 {
+        let is_taken = |number| self.crews.keys().any(|topic| topic.number == number);
+        let free = (from..u16::MAX).find(|it| !is_taken(*it) && self.operator.may_use_name(*it));
+        free.expect("a seed uses few names")
+    }
+
+    fn draw_replication_factor(&mut self) -> usize {
+        self.dice.pick(&[1, 2, 2, 3, 3, 3, 4]).clamp(self.min_copies, self.world.brokers().len())
+    }
+
+    async fn alter(&self, topic: Topic, name: &str, value: Option<String>) {
+        if self.operator.may_alter(topic, name) {
+            self.operator.alter(topic, name, value).await;
         }
     }
 
     async fn create(&mut self, number: u16) {
         let topic = Topic { number, generation: self.topics_made };
         self.topics_made += 1;
-        self.operator.create(topic, settings::draw_topic(&mut self.dice)).await;
+        let (mut description, mut replicas) = (settings::draw_topic(&mut self.dice), None);
+        if self.world.is_cluster() {
+            settings::draw_replication(&mut description, self.min_copies, &mut self.dice);
+            replicas = self.dice.chance(0.3).then(|| self.draw_replication_factor() as i16);
+        }
+        let witness = self.world.witness();
+        let version = witness.image().version();
+        self.operator.create_replicated(topic, description, replicas).await;
+        // A broker that is behind would take this topic's users to the last one of its name.
+        if self.world.is_cluster() && !self.used_names.insert(number) {
+            until(|| witness.laggard(version).is_none()).await;
+        }
         let (host, world) = (self.world.add_host(), || self.world.clone());
         let mut finishers: Vec<_> = (0..self.dice.range(1..=3))
             .map(|_| host.spawn(writer::keep_writing(world(), topic)))

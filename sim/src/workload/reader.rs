@@ -11,7 +11,7 @@ use ottla_wire::{ErrorCode, Offset, Timestamp};
 use tracing::debug;
 
 use super::{payload, settings};
-use crate::history::{Answer, Entry, Event, Moment, Partition, Target, Topic};
+use crate::history::{Answer, Entry, Moment, Partition, Target, Topic};
 use crate::time::wall_clock;
 use crate::{Dice, Node, World};
 
@@ -39,14 +39,14 @@ impl Reader {
         let offset = self.bound(partition, OffsetQuery::Earliest).await?;
         let clock = self.world.nodes().iter().map(Node::latest_clock).max().unwrap_or_default();
         let answer = Answer::Earliest { offset, clock };
-        self.world.record(Event::Observed { partition, began, answer });
+        self.world.record_answer(partition, began, answer);
         Ok(offset)
     }
 
     pub async fn latest(&self, partition: Partition) -> Result<Offset, Error> {
         let began = self.world.now();
         let offset = self.bound(partition, OffsetQuery::Latest).await?;
-        self.world.record(Event::Observed { partition, began, answer: Answer::Latest(offset) });
+        self.world.record_answer(partition, began, Answer::Latest(offset));
         Ok(offset)
     }
 
@@ -61,7 +61,7 @@ impl Reader {
         });
         let start = self.earliest(partition).await?;
         let answer = Answer::Found { target, found, start };
-        self.world.record(Event::Observed { partition, began, answer });
+        self.world.record_answer(partition, began, answer);
         Ok(())
     }
 
@@ -119,7 +119,8 @@ impl Reader {
     /// Panics at an error for which a consumer has no excuse.
     async fn question(&self, topic: Topic, error: &Error, session: &Session) -> Result<(), Error> {
         let may_lose = self.world.topic(topic, settings::may_lose).unwrap_or(true);
-        assert_ne!(error.code(), Some(ErrorCode::CorruptMessage), "no fault made it so: {error}");
+        let is_corrupt = error.code() == Some(ErrorCode::CorruptMessage);
+        assert!(!is_corrupt || self.world.has_rot(), "no fault made it so: {error}");
         match error {
             Error::Corrupt { .. } => panic!("damaged bytes were served: {error}"),
             Error::Truncated { .. } => assert!(may_lose, "{error}"),
@@ -153,7 +154,7 @@ impl Session {
             let (partition, position) = position.expect("records come from assigned partitions");
             let from = std::mem::replace(position, run[run.len() - 1].offset + 1);
             let answer = Answer::Records { from, entries: entries.collect() };
-            self.world.record(Event::Observed { partition: *partition, began: self.began, answer });
+            self.world.record_answer(*partition, self.began, answer);
         }
         Ok(records.len())
     }

@@ -20,9 +20,12 @@ const CHANGEABLE: &[(&str, f64)] = &[
 /// Those that decide how a topic's history is judged, merely by being set.
 const FIXED: &[(&str, f64)] = &[("message.timestamp.type", 0.25), ("flush.messages", 0.15)];
 
-/// Whether a topic acknowledges records that a power cut may take.
+const UNCLEAN: &str = "unclean.leader.election.enable";
+pub(super) const MIN_ISR: &str = "min.insync.replicas";
+
+/// Whether a topic commits records that a power cut or an election may take.
 pub(crate) fn may_lose(topic: &Description) -> bool {
-    topic.settings.contains_key("flush.messages")
+    topic.settings.contains_key("flush.messages") || topic.settings.contains_key(UNCLEAN)
 }
 
 pub(super) fn keeps_producers_time(topic: &Description) -> bool {
@@ -37,6 +40,20 @@ pub(super) fn draw_topic(dice: &mut Dice) -> Description {
         }
     }
     Description { partitions: dice.range(1..=4), settings }
+}
+
+/// Adds the settings that matter only with several replicas.
+pub(super) fn draw_replication(topic: &mut Description, min_copies: usize, dice: &mut Dice) {
+    if dice.chance(0.3) {
+        topic.settings.insert(MIN_ISR.to_owned(), draw_min_isr(min_copies, dice));
+    }
+    if dice.chance(0.15) {
+        topic.settings.insert(UNCLEAN.to_owned(), "true".to_owned());
+    }
+}
+
+pub(super) fn draw_min_isr(min_copies: usize, dice: &mut Dice) -> String {
+    dice.range(min_copies..=3).to_string()
 }
 
 pub(super) fn draw_change(dice: &mut Dice) -> (&'static str, Option<String>) {

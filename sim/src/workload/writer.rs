@@ -11,12 +11,13 @@ use tracing::debug;
 use super::{payload, settings};
 use crate::history::{Event, Partition, Send, Topic, Value};
 use crate::time::wall_clock;
-use crate::{Dice, World};
+use crate::{Dice, World, invariants};
 
 pub struct Writer {
     world: World,
     dice: Dice,
     producer: Producer,
+    acks: Acks,
     idempotent: bool,
     id: u32,
     sent: u32,
@@ -27,10 +28,10 @@ pub type Outcome = JoinHandle<Result<Receipt, DeliveryError>>;
 
 impl Writer {
     pub async fn connect(world: &World, config: ProducerConfig) -> Writer {
-        let idempotent = config.idempotent;
+        let ProducerConfig { acks, idempotent, .. } = config;
         let producer = world.client().await.producer(config);
         let (id, dice) = (world.next_writer_id(), world.dice());
-        Writer { world: world.clone(), dice, producer, idempotent, id, sent: 0 }
+        Writer { world: world.clone(), dice, producer, acks, idempotent, id, sent: 0 }
     }
 
     /// Sends a record of about this length. Timestamps wander, so that a log is not sorted by them.
@@ -41,6 +42,7 @@ impl Writer {
         let stray_ms = self.dice.scale(0..=3000) as i64 * self.dice.pick(&[-1, 0, 0, 1]);
         let timestamp = Timestamp(wall_clock().0 + stray_ms);
         let keeps_time = self.world.topic(partition.topic, settings::keeps_producers_time);
+        let (sent, is_committed) = (self.world.now(), self.acks == Acks::All);
         self.world.record(Event::Sent(Send {
             value,
             max_bytes: payload::max_stored_bytes(len),
@@ -54,7 +56,9 @@ impl Writer {
             let outcome = async { delivery?.await }.await;
             match &outcome {
                 Ok(Receipt { offset: Some(offset), .. }) => {
-                    world.record(Event::Acknowledged { value, offset: *offset });
+                    let receipt =
+                        invariants::Receipt { value, offset: *offset, sent, is_committed };
+                    world.witness().handle_receipt(receipt);
                 }
                 Ok(_) => {}
                 Err(error) => {
@@ -75,6 +79,13 @@ impl Writer {
         len: usize,
     ) -> Result<Receipt, DeliveryError> {
         self.send(partition, len).await.await.expect("a send lives as long as its host")
+    }
+
+    /// Writes records until one is acknowledged.
+    pub(crate) async fn insist(&mut self, partition: Partition) {
+        while self.write(partition, 0).await.is_err() {
+            sleep(Duration::from_millis(100)).await;
+        }
     }
 }
 
@@ -97,9 +108,7 @@ pub(super) async fn keep_writing(world: World, topic: Topic) {
         _ = outcome.await;
     }
     for index in 0..partitions() {
-        while writer.write(Partition { topic, index }, 0).await.is_err() {
-            sleep(Duration::from_millis(100)).await;
-        }
+        writer.insist(Partition { topic, index }).await;
     }
 }
 

@@ -1,7 +1,6 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use madsim::net::TcpStream;
 use madsim::time::{sleep, timeout};
 use ottla_client::{Resource, SettingChange};
 use ottla_sim::Shape;
@@ -31,7 +30,7 @@ async fn served_ports(stage: &Stage) -> Vec<u16> {
     for port in [7001, 7002] {
         let ask = async {
             let address = SocketAddr::new(stage.node.address().ip(), port);
-            let mut stream = TcpStream::connect(address).await?;
+            let mut stream = stage.world.connect(address).await?;
             stream.write_all(&API_VERSIONS).await?;
             stream.flush().await?;
             stream.read_i32().await

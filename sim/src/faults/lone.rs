@@ -1,19 +1,16 @@
-//! The large faults: which of them a seed has, and how each is done.
+//! Faults on a node that has no peers.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use madsim::time::{Instant, sleep, timeout};
 use tracing::info;
 
+use super::harms::{self, Ending};
 use crate::time::{demand, pause, until};
 use crate::{Dice, Failure, Node, Shape, Status, Weather, World};
 
-/// Less than `producer.id.expiration.ms`, past which a node may rightly forget a producer.
-const MAX_CLOCK_SKEW_MS: u64 = 3 * 3600 * 1000;
-
 /// Does harm to the nodes, one fault at a time, and in the end heals them.
-pub(crate) struct Nemesis {
+pub(crate) struct LoneNemesis {
     world: World,
     dice: Dice,
     plan: Plan,
@@ -37,20 +34,11 @@ enum Fault {
     Restart,
     Io(Failure),
     FullDisk,
-    /// Must do no harm, since an index can be done without.
     IndexRot,
     ClockJump,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Ending {
-    Stop,
-    Kill,
-    PowerCut,
-}
-
 impl Plan {
-    /// A seed has only some kinds of fault, because one kind can undo the state that another needs.
     fn draw(dice: &mut Dice) -> Plan {
         let mut faults = vec![Fault::Restart; dice.pick(&[1, 2, 4])];
         let others = [
@@ -61,15 +49,10 @@ impl Plan {
             (Fault::IndexRot, 0.3),
             (Fault::ClockJump, 0.3),
         ];
-        faults.extend(
-            others.into_iter().filter_map(|(fault, odds)| dice.chance(odds).then_some(fault)),
-        );
-        let mut endings = vec![Ending::Stop, Ending::Kill, Ending::PowerCut, Ending::PowerCut];
-        dice.shuffle(&mut endings);
-        endings.truncate(dice.range(1..=4));
+        faults.extend(harms::draw_some(&others, dice));
         Plan {
             faults,
-            endings,
+            endings: Ending::draw_some(dice),
             during_recovery: dice.pick(&[0.0, 0.2, 0.5]),
             reshard: dice.pick(&[0.0, 0.5]),
             longest_quiet_ms: dice.pick(&[250, 500, 1500]),
@@ -77,12 +60,12 @@ impl Plan {
     }
 }
 
-impl Nemesis {
-    pub(crate) fn new(world: &World) -> Nemesis {
+impl LoneNemesis {
+    pub(crate) fn new(world: &World) -> LoneNemesis {
         let mut dice = world.dice();
         let plan = Plan::draw(&mut dice);
         info!("{plan:?}");
-        Nemesis { world: world.clone(), dice, plan, room_at: Instant::now() }
+        LoneNemesis { world: world.clone(), dice, plan, room_at: Instant::now() }
     }
 
     /// Starts the nodes, whose first start may be cut short like any other, and harms them.
@@ -103,12 +86,12 @@ impl Nemesis {
             match self.dice.pick(&self.plan.faults) {
                 Fault::Restart => self.restart(&node).await,
                 Fault::Io(failure) => self.break_disk(&node, failure).await,
-                Fault::FullDisk => self.fill_disk(&node),
-                Fault::IndexRot => self.rot_index(&node),
-                Fault::ClockJump => {
-                    let skew_ms = self.dice.scale(100..=MAX_CLOCK_SKEW_MS) as i64;
-                    node.skew_clock(self.dice.pick(&[-skew_ms, 0, skew_ms]));
+                Fault::FullDisk => {
+                    harms::fill_disk(&node, &mut self.dice);
+                    self.room_at = Instant::now() + self.dice.millis(128..=2000);
                 }
+                Fault::IndexRot => harms::rot_indexes(&node, &mut self.dice),
+                Fault::ClockJump => harms::jump_clock(&node, &mut self.dice),
             }
         }
     }
@@ -116,10 +99,7 @@ impl Nemesis {
     /// Does only what an operator would have to. A node that met no I/O error is not restarted.
     pub(crate) async fn heal(&mut self) {
         for node in self.world.nodes() {
-            node.set_weather(Weather::CALM);
-            node.skew_clock(0);
-            node.disk().make_room();
-            node.disk().spare();
+            harms::calm(&node);
             if node.disk().has_failed() || !node.is_running() {
                 node.stop().await;
                 self.world.start(&node);
@@ -138,16 +118,7 @@ impl Nemesis {
     }
 
     async fn end(&mut self, node: &Node) {
-        let ending = self.dice.pick(&self.plan.endings);
-        if !matches!(ending, Ending::Stop) && self.dice.chance(0.15) {
-            node.ask_to_stop();
-            node.disk_changes(self.dice.scale(1..=30)).await;
-        }
-        match ending {
-            Ending::Stop => node.stop().await,
-            Ending::Kill => node.kill(),
-            Ending::PowerCut => node.cut_power(),
-        }
+        self.dice.pick(&self.plan.endings).befall(node, &mut self.dice).await;
         pause(self.dice.millis(0..=300)).await;
     }
 
@@ -183,25 +154,5 @@ impl Nemesis {
         _ = timeout(Duration::from_secs(1), until(|| node.disk().has_failed())).await;
         sleep(self.dice.millis(1..=500)).await;
         self.restart(node).await;
-    }
-
-    fn rot_index(&mut self, node: &Node) {
-        let mut disk = node.disk();
-        let is_index = |path: &PathBuf| {
-            path.extension().is_some_and(|end| end == "index" || end == "timeindex")
-        };
-        for path in disk.paths().into_iter().filter(is_index) {
-            let len = disk.contents(&path).map_or(0, <[u8]>::len);
-            if len > 0 && self.dice.chance(0.1) {
-                disk.flip_bit(&path, self.dice.range(0..len));
-            }
-        }
-    }
-
-    fn fill_disk(&mut self, node: &Node) {
-        let volume = self.dice.pick(&node.shape().volumes());
-        let room_bytes = self.dice.scale(256..=32 << 10) as usize;
-        node.disk().fill(&volume, self.dice.pick(&[0, room_bytes, room_bytes]));
-        self.room_at = Instant::now() + self.dice.millis(128..=2000);
     }
 }

@@ -1,0 +1,273 @@
+//! Faults in a cluster. They overlap, and each undoes itself after a while.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use madsim::task::spawn_local;
+use madsim::time::{Instant, sleep, timeout};
+use ottla_wire::BrokerId;
+use tracing::info;
+
+use super::cuts::Split;
+use super::damage::Damage;
+use super::harms::{self, Ending};
+use crate::network::Cuts;
+use crate::time::{pause, until};
+use crate::{Dice, Failure, Node, Origin, Timing, Weather, World};
+
+/// How long a fault that does damage waits for the cluster to be able to take it.
+const DAMAGE_PATIENCE: Duration = Duration::from_secs(2);
+
+pub(crate) struct ClusterNemesis {
+    world: World,
+    plan: Plan,
+    /// The nodes that a fault is at work on, and as `None` the network.
+    busy: RefCell<BTreeSet<Option<BrokerId>>>,
+    damage: RefCell<Damage>,
+}
+
+#[derive(Debug)]
+struct Plan {
+    faults: Vec<Fault>,
+    endings: Vec<Ending>,
+    /// Whether disks are wiped and segments rot. A failed directory then counts as damage too.
+    damages: bool,
+    /// Whether the faults wait until the cluster has been founded.
+    starts_calmly: bool,
+    most_at_once: usize,
+    during_recovery: f64,
+    reshard: f64,
+    longest_quiet_ms: u64,
+    longest_outage_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Restart,
+    /// Every node loses power.
+    Blackout,
+    Pause,
+    Split(Split),
+    Flap,
+    DiskStall,
+    FullDisk,
+    Io(Failure),
+    Wipe,
+    SegmentRot,
+    IndexRot,
+    ClockJump,
+}
+
+impl Plan {
+    fn draw(timing: Timing, damages: bool, dice: &mut Dice) -> Plan {
+        let mut faults = vec![Fault::Restart; dice.pick(&[1, 2, 4])];
+        let others = [
+            (Fault::Blackout, 0.25),
+            (Fault::Pause, 0.5),
+            (Fault::Flap, 0.25),
+            (Fault::DiskStall, 0.3),
+            (Fault::FullDisk, 0.2),
+            (Fault::Io(Failure::Sync), 0.25),
+            (Fault::Io(Failure::Write), 0.1),
+            (Fault::Io(Failure::Read), 0.1),
+            (Fault::IndexRot, 0.1),
+            (Fault::ClockJump, 0.15),
+        ];
+        faults.extend(harms::draw_some(&others, dice));
+        faults.extend(harms::draw_some(&Split::ALL.map(|split| (Fault::Split(split), 0.3)), dice));
+        if damages {
+            let (wipe, rot) = (Fault::Wipe, Fault::SegmentRot);
+            faults.extend(dice.pick(&[[wipe, wipe], [rot, rot], [wipe, rot]]));
+        }
+        Plan {
+            faults,
+            endings: Ending::draw_some(dice),
+            damages,
+            starts_calmly: dice.chance(0.8),
+            most_at_once: dice.pick(&[1, 2, 2, 4]),
+            during_recovery: dice.pick(&[0.0, 0.0, 0.3]),
+            reshard: dice.pick(&[0.0, 0.5]),
+            longest_quiet_ms: dice.pick(&[400, 800, 1500]),
+            longest_outage_ms: 3 * timing.session_ms,
+        }
+    }
+}
+
+impl ClusterNemesis {
+    /// With `damages`, every topic must keep a minimum ISR of two.
+    pub(crate) fn new(world: &World, timing: Timing, damages: bool) -> Rc<ClusterNemesis> {
+        let plan = Plan::draw(timing, damages, &mut world.dice());
+        info!("{plan:?}");
+        let (busy, damage) = Default::default();
+        Rc::new(ClusterNemesis { world: world.clone(), plan, busy, damage })
+    }
+
+    /// Starts the nodes, of which those that join come late, and harms them.
+    pub(crate) async fn rage(self: &Rc<Self>, duration: Duration) {
+        let mut dice = self.world.dice();
+        let joins = |node: &Node| matches!(node.origin(), Some(Origin::Joins(_)));
+        let (late, first): (Vec<_>, Vec<_>) = self.world.nodes().into_iter().partition(joins);
+        first.iter().for_each(|node| self.world.start(node));
+        for node in first.iter().filter(|_| self.plan.starts_calmly) {
+            node.serving().await;
+        }
+        for node in self.world.nodes() {
+            let weather = if dice.chance(0.5) { Weather::draw(&mut dice) } else { Weather::CALM };
+            info!("node {} has {weather:.4?}", node.id());
+            node.set_weather(weather);
+        }
+        for node in late {
+            let delay = dice.millis(16..=2000);
+            self.occupy(Some(node.id()), async move |nemesis, dice| {
+                sleep(delay).await;
+                nemesis.start(&node, dice).await;
+            });
+        }
+        let end = Instant::now() + duration;
+        while Instant::now() < end {
+            sleep(Duration::from_millis(dice.range(20..self.plan.longest_quiet_ms))).await;
+            let (fault, node) = (dice.pick(&self.plan.faults), self.aim(&mut dice));
+            let is_of_network = matches!(fault, Fault::Split(_) | Fault::Flap);
+            let subject = (!is_of_network).then(|| node.id());
+            let busy = self.busy.borrow().clone();
+            if busy.len() < self.plan.most_at_once && !busy.contains(&subject) {
+                self.occupy(subject, async move |it, dice| it.inflict(fault, &node, dice).await);
+            }
+        }
+    }
+
+    /// Does only what an operator would have to. A node that met no I/O error is not restarted.
+    pub(crate) async fn heal(&self) {
+        self.world.nodes().iter().for_each(harms::calm);
+        until(|| self.busy.borrow().is_empty()).await;
+        for node in self.world.nodes() {
+            harms::calm(&node);
+            if node.disk().has_failed() || !node.is_running() {
+                node.stop().await;
+                self.world.start(&node);
+            }
+        }
+        self.world.declare_healed();
+    }
+
+    fn occupy(
+        self: &Rc<Self>,
+        subject: Option<BrokerId>,
+        work: impl AsyncFnOnce(&ClusterNemesis, &mut Dice) + 'static,
+    ) {
+        let (nemesis, mut dice) = (self.clone(), self.world.dice());
+        self.busy.borrow_mut().insert(subject);
+        spawn_local(async move {
+            work(&nemesis, &mut dice).await;
+            nemesis.busy.borrow_mut().remove(&subject);
+        });
+    }
+
+    /// Favours the controller, and the leaders of partitions that are short of replicas.
+    fn aim(&self, dice: &mut Dice) -> Node {
+        let (nodes, image) = (self.world.nodes(), self.world.witness().image());
+        let mut targets = Vec::from_iter(nodes.iter().map(Node::id));
+        targets.extend(self.world.witness().controller());
+        let weak = image.partitions().filter(|(_, it)| it.isr.len() < it.replicas.len());
+        targets.extend(weak.filter_map(|(_, partition)| partition.leader).take(2));
+        self.world.node(dice.pick(&targets))
+    }
+
+    async fn inflict(&self, fault: Fault, node: &Node, dice: &mut Dice) {
+        let is_damage =
+            self.plan.damages && matches!(fault, Fault::Io(_) | Fault::Wipe | Fault::SegmentRot);
+        let claimed = until(|| self.damage.borrow_mut().claim(&self.world, node));
+        if is_damage && timeout(DAMAGE_PATIENCE, claimed).await.is_err() {
+            return;
+        }
+        match fault {
+            Fault::Restart => self.restart(node, dice).await,
+            Fault::Blackout => self.black_out(dice).await,
+            Fault::Pause => node.pause(self.outage(dice)).await,
+            Fault::Split(split) => self.split(split, node, 1, dice).await,
+            Fault::Flap => self.split(dice.pick(&Split::ALL), node, dice.range(2..6), dice).await,
+            Fault::DiskStall => node.stall_disk(self.outage(dice)).await,
+            Fault::FullDisk => {
+                harms::fill_disk(node, dice);
+                sleep(self.outage(dice)).await;
+                node.disk().make_room();
+            }
+            Fault::Io(failure) => {
+                node.disk().fail(failure, dice.scale(0..=10));
+                _ = timeout(Duration::from_secs(1), until(|| node.disk().has_failed())).await;
+                sleep(self.outage(dice)).await;
+                self.restart(node, dice).await;
+            }
+            Fault::Wipe => {
+                node.wipe();
+                sleep(self.outage(dice)).await;
+                self.start(node, dice).await;
+            }
+            Fault::SegmentRot => {
+                self.world.declare_rot();
+                self.damage.borrow_mut().rot_segments(node, dice);
+            }
+            Fault::IndexRot => harms::rot_indexes(node, dice),
+            Fault::ClockJump => harms::jump_clock(node, dice),
+        }
+        if is_damage {
+            self.damage.borrow_mut().release();
+        }
+    }
+
+    /// Half of them may outlast the timeouts.
+    fn outage(&self, dice: &mut Dice) -> Duration {
+        let (short, long) = (dice.scale(1..=300), dice.range(1..=self.plan.longest_outage_ms));
+        Duration::from_millis(dice.pick(&[short, long]))
+    }
+
+    async fn restart(&self, node: &Node, dice: &mut Dice) {
+        if dice.chance(0.6) {
+            node.disk_changes(dice.range(1..6)).await;
+        }
+        dice.pick(&self.plan.endings).befall(node, dice).await;
+        sleep(self.outage(dice)).await;
+        self.start(node, dice).await;
+    }
+
+    /// It does not wait for the node to serve, since that may take others.
+    async fn start(&self, node: &Node, dice: &mut Dice) {
+        while !node.is_running() {
+            if dice.chance(self.plan.reshard) {
+                node.set_shards(dice.range(1..=3));
+            }
+            self.world.start(node);
+            if dice.chance(self.plan.during_recovery) {
+                node.disk_changes(dice.scale(1..=100)).await;
+                dice.pick(&self.plan.endings).befall(node, dice).await;
+            }
+        }
+    }
+
+    /// The nodes come back one by one. One that another fault has taken down is left to that.
+    async fn black_out(&self, dice: &mut Dice) {
+        let mut nodes = self.world.nodes();
+        dice.shuffle(&mut nodes);
+        let running = Vec::from_iter(nodes.iter().filter(|node| node.is_running()));
+        nodes.iter().for_each(Node::cut_power);
+        for node in running {
+            pause(self.outage(dice) / nodes.len() as u32).await;
+            self.start(node, dice).await;
+        }
+    }
+
+    async fn split(&self, split: Split, victim: &Node, times: u32, dice: &mut Dice) {
+        let controller = self.world.node(self.world.witness().controller().unwrap_or(victim.id()));
+        let cuts = split.cuts(victim, &self.world.nodes(), &controller, dice);
+        for _ in 0..times {
+            info!(target: "fault", "the network splits ({split:?}) around node {}: {cuts:?}", victim.id());
+            self.world.network().cut(cuts.clone());
+            sleep(self.outage(dice) / times.min(2)).await;
+            info!("the network is whole");
+            self.world.network().cut(Cuts::new());
+            sleep(dice.millis(16..=300)).await;
+        }
+    }
+}
