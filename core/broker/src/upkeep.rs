@@ -25,11 +25,10 @@ pub(crate) fn start(broker: &Rc<Broker>) {
 async fn enforce_retention(broker: Rc<Broker>) {
     loop {
         broker.io.sleep(broker.node().retention_check_interval).await;
-        let (now, expiration) = (broker.io.wall_clock(), broker.config().producer_expiration);
         let mut starts = Vec::new();
         for replica in broker.partitions.replicas.all() {
             let log = replica.log();
-            log.ledger().expire(now, expiration, log.watermark());
+            replica.expire_producers(broker.config().producer_expiration);
             let start = replica.leader().ok().and_then(|_| log.expired_below(log.watermark()));
             starts.extend(start.map(|start| (log.partition(), start)));
         }

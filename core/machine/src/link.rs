@@ -17,6 +17,9 @@ use crate::{Chunk, Socket};
 
 const MESSAGE: Format = Format { magic: Link::MAGIC, version: 1 };
 
+/// Above any batch or metadata snapshot. Memory is taken only as bytes arrive.
+const MAX_FRAME_BYTES: i32 = 1 << 30;
+
 /// One flow may send and receive at the same time. Two flows may not.
 pub struct Link {
     socket: Socket,
@@ -54,6 +57,9 @@ impl Link {
                     let buffer = ready!(self.socket.poll_received(context));
                     reader.restore(buffer.ok_or(LinkError::Closed)?);
                     self.is_receiving.set(false);
+                }
+                if reader.claimed_len().is_some_and(|len| !(0..=MAX_FRAME_BYTES).contains(&len)) {
+                    return Poll::Ready(Err(FormatError::Damaged.into()));
                 }
                 if let Some(frame) = reader.take_frame() {
                     return Poll::Ready(Ok::<_, LinkError>(frame));

@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use ottla_machine::probe;
 use ottla_wire::{ApiError, ProducerId, ProducerStamp};
 
+use crate::Producers;
 use crate::producers::expect_sequence;
 
 /// More producers than this are not told to try again in the time that one batch is in flight.
@@ -35,6 +36,11 @@ impl FirstBatches {
 
     pub(crate) fn handle_taken(&mut self, producer: ProducerId) {
         self.0.remove(&producer);
+    }
+
+    /// A producer that has got through to another leader is known by its batches.
+    pub(crate) fn forget_known(&mut self, producers: &Producers) {
+        self.0.retain(|id, _| !producers.knows(*id));
     }
 
     /// A refusal by an empty log is remembered too, since another producer may end its emptiness

@@ -82,6 +82,10 @@ impl Producers {
         }
     }
 
+    pub(crate) fn knows(&self, id: ProducerId) -> bool {
+        self.0.contains_key(&id)
+    }
+
     /// As they were at this offset, as far as that is still known.
     pub(crate) fn below(&self, end: Offset) -> Producers {
         let mut earlier = self.clone();
@@ -89,7 +93,7 @@ impl Producers {
         earlier
     }
 
-    pub fn expire(&mut self, now: Timestamp, after: Duration, high_watermark: Offset) {
+    pub(crate) fn expire(&mut self, now: Timestamp, after: Duration, high_watermark: Offset) {
         self.0.values_mut().for_each(|producer| producer.forget_below(high_watermark));
         let idle_ms = |producer: &Producer| now.0.saturating_sub(producer.seen_at.0).max(0) as u128;
         self.0.retain(|_, producer| idle_ms(producer) < after.as_millis());

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
 use ottla_cluster::{Doubt, Image, LogReport, Partition, ReplicaReport};
 use ottla_machine::{Flow, probe};
@@ -18,7 +19,7 @@ pub struct Replica {
     host: Rc<Host>,
     log: Rc<Log>,
     role: RefCell<Role>,
-    /// The last epoch in which it led or followed.
+    /// The last epoch in which it led or followed, or else that in which it was opened.
     served: Cell<Option<LeaderEpoch>>,
     first_batches: RefCell<FirstBatches>,
 }
@@ -49,7 +50,8 @@ impl Drop for Role {
 
 impl Replica {
     pub(crate) fn new(host: &Rc<Host>, log: Rc<Log>) -> Rc<Replica> {
-        let (role, served, first_batches) = Default::default();
+        let (role, first_batches) = Default::default();
+        let served = Cell::new(host.image().partition(log.partition()).map(|it| it.leader_epoch));
         Rc::new(Replica { host: host.clone(), log, role, served, first_batches })
     }
 
@@ -98,6 +100,12 @@ impl Replica {
             _ => {}
         }
         outcome
+    }
+
+    pub fn expire_producers(&self, after: Duration) {
+        let producers = &mut *self.log.ledger();
+        self.first_batches.borrow_mut().forget_known(producers);
+        producers.expire(self.host.io.wall_clock(), after, self.log.watermark());
     }
 
     /// Whether it is broken, nothing counts on it any more, and a leader can fill it again.

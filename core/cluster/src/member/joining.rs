@@ -32,7 +32,7 @@ async fn join(state: &State) -> Result<(), OpenError> {
         tracing::info!(cluster = %founding.cluster, "this node now belongs to a cluster");
         store.change(Change::Found(founding.clone()));
         store.flush().await;
-        peers.cluster.set(Some(founding.cluster));
+        peers.handle_joined(founding.cluster);
     }
     let network = (peers.clone(), sessions.clone());
     let quorum = Quorum::open(io, store, network, node.cluster.election_timeout).await?;

@@ -19,12 +19,14 @@ impl Member {
     /// Serves a link whose hello has been read and not answered, until it closes.
     pub async fn serve(self, link: Link, hello: Hello) {
         let state = &self.0;
-        let welcome = match (hello.cluster, state.peers.cluster.get()) {
+        // A blank node may join another cluster while the link is open.
+        let check_cluster = || match (hello.cluster, state.peers.cluster.get()) {
             (Some(theirs), Some(ours)) if theirs != ours => {
                 Err(format!("its data is of cluster {theirs}, and this is cluster {ours}"))
             }
             _ => Ok(()),
         };
+        let welcome = check_cluster();
         if link.send(&welcome, Vec::new()).await.is_err() || welcome.is_err() {
             return;
         }
@@ -34,6 +36,7 @@ impl Member {
             let idle_limit = || state.io.now() + 10 * state.peers.timeout;
             while let Some(Ok(((number, request), _))) =
                 state.io.before(idle_limit(), link.receive()).await
+                && check_cluster().is_ok()
             {
                 let (own, outbox) = (state.clone(), outbox.clone());
                 state.io.spawn(async move { outbox.push(number, answer(&own, request).await) });

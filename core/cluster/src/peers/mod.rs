@@ -73,7 +73,14 @@ impl Peers {
         }
     }
 
-    pub(crate) fn hang_up(&self, address: &str, error: PeerError) {
+    /// The links that are open were made in a blank node's name.
+    pub(crate) fn handle_joined(&self, cluster: ClusterId) {
+        self.cluster.set(Some(cluster));
+        let addresses: Vec<_> = self.lines.borrow().keys().cloned().collect();
+        addresses.iter().for_each(|address| self.hang_up(address, LinkError::Closed.into()));
+    }
+
+    fn hang_up(&self, address: &str, error: PeerError) {
         let Some((line, _flow)) = self.lines.borrow_mut().remove(address) else { return };
         let unsent = line.outbox.queue.take();
         for (number, promise) in line.waiting.take() {
