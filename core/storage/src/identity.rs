@@ -51,7 +51,7 @@ impl Claim {
         let metadata = home.join(layout::METADATA);
         let mut directories = Vec::new();
         for path in paths {
-            directories.push((path.clone(), lock(io.disk(), path, config.node_id).await?));
+            directories.push((path.clone(), lock(io, path, config.node_id).await?));
         }
         Ok(Claim { node: config.node_id, directories, metadata })
     }
@@ -125,16 +125,16 @@ fn check_not_foreign(path: &Path, entries: &[DirectoryEntry]) -> Result<(), Star
     Ok(())
 }
 
-async fn lock(disk: Disk<'_>, path: &Path, node: BrokerId) -> Result<Option<Identity>, StartError> {
-    let mut created = 0;
+async fn lock(io: &Io, path: &Path, node: BrokerId) -> Result<Option<Identity>, StartError> {
+    let (disk, mut created) = (io.disk(), 0);
     for ancestor in path.ancestors().filter(|ancestor| !ancestor.as_os_str().is_empty()) {
         match list_if_there(disk, ancestor).await {
             Ok(None) => created += 1,
             _ => break,
         }
     }
-    disk.create_directory(path).await?;
-    disk.lock(path.join(layout::LOCK)).await.map_err(|error| match error.kind {
+    with_room(io, async || disk.create_directory(path).await).await?;
+    with_room(io, async || disk.lock(path.join(layout::LOCK)).await).await.map_err(|error| match error.kind {
         DiskErrorKind::Locked => StartError::Locked { path: path.into() },
         _ => error.into(),
     })?;

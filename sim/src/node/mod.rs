@@ -195,9 +195,10 @@ impl Node {
         self.end(Status::Down);
         let mut state = self.state.lock();
         *self.disk.lock() = Disk::new(&state.shape.volumes(), state.dice.fork());
-        if let Some(founder) =
-            state.shape.membership.as_mut().filter(|it| it.origin == Origin::Founder)
-        {
+        // A node whose settings name no other would found a second cluster, unless told to join.
+        let alone = [Origin::Founder, Origin::Static(1..=1), Origin::Dynamic(1..=1)];
+        let membership = state.shape.membership.as_mut();
+        if let Some(founder) = membership.filter(|it| self.id == 1 && alone.contains(&it.origin)) {
             founder.origin = Origin::Joins(self.id + 1);
         }
     }

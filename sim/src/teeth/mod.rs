@@ -56,8 +56,9 @@ fn hunt(edit: &Edit, copy: &Path) -> io::Result<Option<(u64, String)>> {
     let source = fs::read_to_string(&path)?;
     fs::write(&path, edit.apply(&source).map_err(io::Error::other)?)?;
     let output = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
-        .args(["run", "--quiet", "--release", "--package", "ottla-sim", "--target-dir", "target"])
+        .args(["run", "--quiet", "--profile=quick", "--package=ottla-sim", "--target-dir=target"])
         .args(["--", "run", "--seeds", &format!("0..{}", edit.within_seeds)])
+        .args(["--nodes", &edit.nodes.to_string()])
         .current_dir(copy)
         .stderr(Stdio::piped())
         .output();

@@ -43,6 +43,21 @@ struct State {
 impl Store {
     /// Recovers the store or makes a new one. All that it then holds is durable.
     pub(crate) async fn open(io: &Io, options: &OpenOptions) -> Result<Store, OpenError> {
+        let mut has_warned = false;
+        loop {
+            match Store::try_open(io, options).await {
+                Err(OpenError::Disk(error)) if error.kind == DiskErrorKind::Full => {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        tracing::warn!("{error}; start-up goes on as soon as there is room");
+                    }
+                    io.sleep(FULL_DISK_PAUSE).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn try_open(io: &Io, options: &OpenOptions) -> Result<Store, OpenError> {
         let (path, node) = (&options.directory, options.node.node_id);
         let has_nowhere_to_go = !options.founds_alone && options.node.cluster.seeds.is_empty();
         let (files, contents) = match Directory::read(io, path).await? {
