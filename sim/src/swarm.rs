@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use madsim::task::spawn_local;
-use madsim::time::sleep;
 use ottla_client::ProducerConfig;
 
 use crate::faults::{ClusterNemesis, LoneNemesis};
 use crate::history::Partition;
 use crate::time::{demand, demand_none};
 use crate::workload::Workload;
-use crate::{Dice, Membership, Node, Operator, Shape, Weather, World, Writer};
+use crate::{Dice, Membership, Node, Operator, Shape, World, Writer};
 
 /// The seed draws the number of nodes too, unless it is given.
 pub async fn swarm(world: World, nodes: Option<usize>) {
@@ -57,9 +56,7 @@ async fn harm_cluster(world: World, nodes: usize, mut dice: Dice) {
         nodes.iter().for_each(Node::cut_power);
         nodes.iter().for_each(|node| world.start(node));
     }
-    demand_none("the cluster to come to rest", || world.witness().unrest()).await;
-    // Data shards get an image a little after their control shard.
-    sleep(4 * Weather::MAX_DELAY).await;
+    world.at_rest().await;
     Operator::new(&world).settle().await;
     for node in nodes {
         node.stop().await;

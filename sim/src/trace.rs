@@ -62,6 +62,10 @@ pub(crate) fn digest(value: impl Hash) {
     with(|trace| (elapsed(), value).hash(&mut trace.hasher));
 }
 
+pub(crate) fn times_reached(probe: &str) -> u64 {
+    with(|trace| trace.probes.get(probe).copied()).flatten().unwrap_or(0)
+}
+
 /// Marks what is said meanwhile as coming from this shard of this node.
 pub(crate) fn speak_as<T>(node: i32, shard: usize, action: impl FnOnce() -> T) -> T {
     SPEAKER.set(Some((node, shard)));

@@ -16,7 +16,7 @@ use tracing::info;
 use crate::client_runtime::ClientRuntime;
 use crate::history::{Answer, Description, Event, History, Moment, Partition, Topic};
 use crate::invariants::Witness;
-use crate::network::{Network, Stream};
+use crate::network::{Cuts, Network, Stream};
 use crate::node::Status;
 use crate::recorder::Recorder;
 use crate::shared::Shared;
@@ -99,6 +99,17 @@ impl World {
         self.client_retrying(u32::MAX).await
     }
 
+    /// A client with these timeouts, of all the brokers.
+    pub async fn client_with(&self, config: ClientConfig) -> Client {
+        self.connect_client(config, self.dice()).await
+    }
+
+    /// Replaces the network's cuts.
+    pub fn cut(&self, cuts: Cuts) {
+        info!("the network's cuts are now {cuts:?}");
+        self.network().cut(cuts);
+    }
+
     /// A bare connection, from the caller's host.
     pub async fn connect(&self, address: SocketAddr) -> io::Result<Stream> {
         self.network().connect(address).await
@@ -108,11 +119,6 @@ impl World {
         let mut dice = self.dice();
         let request_timeout = dice.millis(256..=2000);
         let config = ClientConfig {
-            bootstrap_servers: self
-                .brokers()
-                .iter()
-                .map(|node| node.address().to_string())
-                .collect(),
             connect_timeout: request_timeout,
             request_timeout,
             call_timeout: 2 * request_timeout,
@@ -120,6 +126,12 @@ impl World {
             max_retries,
             ..ClientConfig::default()
         };
+        self.connect_client(config, dice).await
+    }
+
+    async fn connect_client(&self, mut config: ClientConfig, dice: Dice) -> Client {
+        config.bootstrap_servers =
+            self.brokers().iter().map(|node| node.address().to_string()).collect();
         let runtime = Arc::new(ClientRuntime { network: self.network(), dice: Shared::new(dice) });
         loop {
             match Client::connect_on(runtime.clone(), config.clone()).await {

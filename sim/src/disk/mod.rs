@@ -116,6 +116,12 @@ impl Disk {
         self.files.file(path).expect("only a file can rot").flip_bit(position, bit);
     }
 
+    /// Removes a file or a folder behind the core's back.
+    pub fn remove(&mut self, path: &Path) {
+        info!(target: "fault", "{path:?} is removed");
+        self.files.remove(path);
+    }
+
     pub(crate) fn start(&mut self, op: DiskOp) -> Operation {
         let claim = match &op {
             DiskOp::Inspect { path, .. } => Some((path.clone(), Claim::Inspects)),

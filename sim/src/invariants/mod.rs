@@ -139,6 +139,14 @@ impl Witness {
         self.0.lock().metadata.newest.clone()
     }
 
+    pub(crate) fn replica(&self, node: BrokerId, partition: Partition) -> Option<ReplicaView> {
+        self.0.lock().ledger(partition)?.views.get(&node).cloned()
+    }
+
+    pub(crate) fn metadata_on(&self, node: BrokerId) -> Option<(Arc<Image>, QuorumView)> {
+        self.0.lock().metadata.views.get(&node).cloned()
+    }
+
     pub(crate) fn controller(&self) -> Option<BrokerId> {
         self.0.lock().metadata.controller()
     }

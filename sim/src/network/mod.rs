@@ -26,13 +26,13 @@ use crate::shared::Shared;
 use crate::time::elapsed;
 
 /// In a cut, this stands for every host of clients.
-pub(crate) const CLIENTS: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 1, 0, 0));
+pub const CLIENTS: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 1, 0, 0));
 
 const SYN_RETRY: Duration = Duration::from_secs(1);
 const FIRST_FREE_PORT: u16 = 32768;
 
 /// The pairs of hosts, from and to, between which nothing passes.
-pub(crate) type Cuts = BTreeSet<(IpAddr, IpAddr)>;
+pub type Cuts = BTreeSet<(IpAddr, IpAddr)>;
 
 #[derive(Clone)]
 pub(crate) struct Network(Shared<State>);

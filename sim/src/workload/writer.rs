@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use madsim::task::{JoinHandle, spawn};
 use madsim::time::sleep;
-use ottla_client::{Acks, DeliveryError, Fate, Producer, ProducerConfig, Receipt};
+use ottla_client::{Acks, Client, DeliveryError, Fate, Producer, ProducerConfig, Receipt};
 use ottla_wire::{Compression, Timestamp};
 use tracing::debug;
 
@@ -28,8 +28,12 @@ pub type Outcome = JoinHandle<Result<Receipt, DeliveryError>>;
 
 impl Writer {
     pub async fn connect(world: &World, config: ProducerConfig) -> Writer {
+        Writer::on(world, &world.client().await, config)
+    }
+
+    pub fn on(world: &World, client: &Client, config: ProducerConfig) -> Writer {
         let ProducerConfig { acks, idempotent, .. } = config;
-        let producer = world.client().await.producer(config);
+        let producer = client.producer(config);
         let (id, dice) = (world.next_writer_id(), world.dice());
         Writer { world: world.clone(), dice, producer, acks, idempotent, id, sent: 0 }
     }
