@@ -8,7 +8,7 @@ use ottla_wire::{ApiError, ErrorCode};
 const MAX_LEN: usize = 249;
 
 /// What Kafka calls its metadata log. No topic may have this name.
-pub(crate) const METADATA_LOG: &str = "__cluster_metadata";
+pub const METADATA_LOG: &str = "__cluster_metadata";
 
 /// Accepts the names that Kafka accepts, none of which can reach outside a directory.
 pub fn check(name: &str) -> Result<(), ApiError> {

@@ -48,6 +48,13 @@ impl<P: From<Bytes>> Pieces<P> {
         }
     }
 
+    /// Ends a structure of a flexible version with one tagged field, which is encoded already.
+    pub fn end_struct_with(&mut self, tag: u8, field: &[u8]) {
+        self.open.put_slice(&[1, tag]);
+        put_unsigned(&mut self.open, field.len() as u64);
+        self.open.put_slice(field);
+    }
+
     pub fn finish(mut self) -> Vec<P> {
         self.close_piece();
         self.done

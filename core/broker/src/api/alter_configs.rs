@@ -1,6 +1,7 @@
 //! AlterConfigs, which replaces a resource's overrides, and IncrementalAlterConfigs, which edits them.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use kafka_protocol::messages::{
     AlterConfigsRequest, AlterConfigsResponse, IncrementalAlterConfigsRequest,
@@ -9,10 +10,11 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use ottla_cluster::{AlterSettings, Resource};
 use ottla_config::{Alteration, Edit, Quoted};
-use ottla_wire::ApiError;
+use ottla_wire::{ApiError, BrokerId};
 
-use super::Call;
-use super::describe_configs::{invalid_request, resource};
+use super::describe_configs::{BROKER, invalid_request, resource};
+use super::{Call, listener_changes};
+use crate::control::Control;
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -28,7 +30,7 @@ struct Wish {
 
 pub(super) async fn replace(call: &Call, request: AlterConfigsRequest) -> AlterConfigsResponse {
     let wishes = request.resources.iter().map(|asked| Wish {
-        resource: resource(call, asked.resource_type, &asked.resource_name),
+        resource: target(call, asked.resource_type, &asked.resource_name),
         edits: edits(asked.configs.iter().map(|config| (&config.name, SET, &config.value))),
         replaces_all: true,
     });
@@ -48,7 +50,7 @@ pub(super) async fn edit(
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
     let wishes = request.resources.iter().map(|asked| Wish {
-        resource: resource(call, asked.resource_type, &asked.resource_name),
+        resource: target(call, asked.resource_type, &asked.resource_name),
         edits: edits(
             asked.configs.iter().map(|each| (&each.name, each.config_operation, &each.value)),
         ),
@@ -63,6 +65,19 @@ pub(super) async fn edit(
             .with_error_message(message)
     });
     IncrementalAlterConfigsResponse::default().with_responses(responses.collect())
+}
+
+/// A client of the controllers sends the changes of every broker to one of them.
+fn target(call: &Call, resource_type: i8, name: &str) -> Result<Resource, ApiError> {
+    let is_registered = |id| call.broker.image().broker(id).is_some();
+    match name.parse().map(BrokerId) {
+        Ok(id)
+            if resource_type == BROKER && call.is_on_controller_listener() && is_registered(id) =>
+        {
+            Ok(Resource::Broker(id))
+        }
+        _ => resource(call, resource_type, name),
+    }
 }
 
 /// Reads one resource's keys, each with its operation and value.
@@ -100,6 +115,7 @@ async fn alter(
     for resource in wishes.iter().flat_map(|wish| wish.resource.clone()) {
         *mentions.entry(resource).or_default() += 1;
     }
+    let is_alone = call.ask_control(async |control: Rc<Control>| control.member.is_alone()).await;
     let mut alterations = BTreeMap::new();
     let admit = |Wish { resource, edits, replaces_all }| {
         let resource = resource?;
@@ -113,8 +129,8 @@ async fn alter(
         }
         let alteration = Alteration { replaces_all, edits: edits? };
         if let Resource::Broker(id) = resource {
-            let image = call.broker.image();
-            call.broker.node().check_alteration(&alteration, image.broker_settings(id))?;
+            let (node, image) = (call.broker.node(), call.broker.image());
+            listener_changes::check(node, is_alone, (id, image.broker_settings(id)), &alteration)?;
         }
         alterations.insert(resource.clone(), alteration);
         Ok(resource)

@@ -9,7 +9,8 @@ use super::{APIS, Api, Call, Started};
 pub(super) async fn handle(call: &Call, request: ApiVersionsRequest) -> ApiVersionsResponse {
     match check(call, &request) {
         Ok(()) => {
-            ApiVersionsResponse::default().with_api_keys(APIS.iter().map(advertised).collect())
+            let served = APIS.iter().filter(|api| call.serves(api));
+            ApiVersionsResponse::default().with_api_keys(served.map(advertised).collect())
         }
         Err(error) => ApiVersionsResponse::default().with_error_code(error.code()),
     }

@@ -9,7 +9,7 @@ use ottla_cluster::{CreatePartitions, MorePartitions};
 use ottla_wire::BrokerId;
 
 use super::Call;
-use super::topic_changes::{error_fields, refuse_repeats, submit_each};
+use super::changes::{error_fields, refuse_repeats, submit_each};
 
 pub(super) async fn handle(
     call: &Call,

@@ -11,7 +11,7 @@ use ottla_config::{BrokerConfig, Overrides};
 use ottla_wire::{ApiError, BrokerId, ErrorCode};
 
 use super::Call;
-use super::topic_changes::{error_fields, refuse_repeats, submit_each};
+use super::changes::{error_fields, refuse_repeats, submit_each};
 
 pub(super) async fn handle(call: &Call, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let (config, validate_only) = (call.broker.config(), request.validate_only);

@@ -3,12 +3,12 @@
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse};
-use ottla_cluster::{DeleteTopics, Image};
+use ottla_cluster::{CatchUp, DeleteTopics, Image};
 use ottla_wire::{ApiError, ErrorCode, TopicId};
 
 use super::Call;
+use super::changes::{error_fields, refuse_repeats, submit_each};
 use super::metadata::name_of;
-use super::topic_changes::{error_fields, refuse_repeats, submit_each};
 use crate::routing;
 
 /// The first version whose clients know TOPIC_DELETION_DISABLED.
@@ -21,7 +21,9 @@ struct Target {
 }
 
 pub(super) async fn handle(call: &Call, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
-    let (image, allowed) = (call.broker.image(), check_enabled(call));
+    // A broker that is out of touch must not call a topic unknown, which passes for deleted.
+    let allowed = check_enabled(call).and(call.broker.submit(CatchUp).await);
+    let image = call.broker.image();
     let named = |name| DeleteTopicState::default().with_name(Some(name));
     let asked = request.topics.into_iter().chain(request.topic_names.into_iter().map(named));
     let targets = refuse_repeats(asked, identity).into_iter().map(|(spelling, once)| match allowed

@@ -9,14 +9,14 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
-use ottla_cluster::{Resource, topic_name};
+use ottla_cluster::{Resource, automatic_replication_factor, topic_name};
 use ottla_config::Description;
 use ottla_wire::{ApiError, ErrorCode};
 
 use super::Call;
 
 const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub(super) const BROKER: i8 = 4;
 /// A broker's loggers, client metrics and groups.
 const UNSERVED_TYPES: [i8; 3] = [8, 16, 32];
 
@@ -90,9 +90,17 @@ fn describe(call: &Call, resource: &Resource) -> Result<Vec<Description>, ApiErr
         Resource::Topic(name) => {
             topic_name::check(name)?;
             let topic = image.topic(name).ok_or(ErrorCode::UnknownTopicOrPartition)?;
-            config.describe_topic(&topic.settings, topic.partitions[0].replicas.len())
+            config.describe_topic(&topic.settings, topic.partitions[0].min_isr)
         }
-        Resource::Broker(_) => config.describe_broker(),
+        Resource::Broker(_) => {
+            let mut settings = config.describe_broker();
+            // Tools take this for a number of replicas, and would not know what -1 stands for.
+            let factor = settings.iter_mut().find(|it| it.name == "default.replication.factor");
+            if let Some(factor) = factor.filter(|_| config.default_replication_factor.is_none()) {
+                factor.value = Some(automatic_replication_factor(&image).to_string());
+            }
+            settings
+        }
         Resource::Cluster => config.describe_cluster(),
     })
 }

@@ -13,7 +13,9 @@ use ottla_cluster::{Image, Partition, topic_name};
 use ottla_wire::{BrokerId, ErrorCode};
 
 use super::Call;
-use super::metadata::{TOPIC_OPERATIONS, broker_ids, find, name_of, partition_error};
+use super::metadata::{
+    TOPIC_OPERATIONS, broker_ids, find, is_reachable, name_of, offline_replicas,
+};
 
 pub(super) async fn handle(
     call: &Call,
@@ -25,9 +27,10 @@ pub(super) async fn handle(
     let limit = usize::try_from(request.response_partition_limit).unwrap_or(0);
     let limit = limit.min(call.broker.config().max_partitions_per_response).max(1);
     if asked.is_empty() {
-        page(&image, image.topics_from(&start.0).map(|topic| name_of(topic)), &start, limit)
+        page(call, &image, image.topics_from(&start.0).map(|topic| name_of(topic)), &start, limit)
     } else {
         page(
+            call,
             &image,
             asked.range::<TopicName, _>(&start.0..).map(|&name| name.clone()),
             &start,
@@ -48,6 +51,7 @@ fn starting_point(
 }
 
 fn page(
+    call: &Call,
     image: &Image,
     names: impl Iterator<Item = TopicName>,
     (first_topic, first_partition): &(TopicName, usize),
@@ -72,7 +76,10 @@ fn page(
         };
         let skipped = if name == *first_topic { *first_partition } else { 0 };
         let mut rest = topic.partitions.iter().enumerate().skip(skipped);
-        let partitions: Vec<_> = rest.by_ref().take(room).map(describe_partition).collect();
+        let describe = |(index, partition)| {
+            describe_partition(call, image, partition).with_partition_index(index as i32)
+        };
+        let partitions: Vec<_> = rest.by_ref().take(room).map(describe).collect();
         room -= partitions.len();
         page.topics.push(answer.with_topic_id(topic.id.0).with_partitions(partitions));
         if let Some((index, _)) = rest.next() {
@@ -82,16 +89,17 @@ fn page(
     page
 }
 
-fn describe_partition((index, partition): (usize, &Partition)) -> PartitionAnswer {
+/// Unlike in Metadata, a partition without a leader has no error.
+fn describe_partition(call: &Call, image: &Image, partition: &Partition) -> PartitionAnswer {
+    let leader = partition.leader.filter(|leader| is_reachable(call, image, *leader));
     PartitionAnswer::default()
-        .with_error_code(partition_error(partition))
-        .with_partition_index(index as i32)
-        .with_leader_id(BrokerId::to_wire(partition.leader).into())
+        .with_leader_id(BrokerId::to_wire(leader).into())
         .with_leader_epoch(partition.leader_epoch.0)
-        .with_replica_nodes(broker_ids(&partition.replicas))
-        .with_isr_nodes(broker_ids(&partition.isr))
-        .with_eligible_leader_replicas(Some(Vec::new()))
-        .with_last_known_elr(Some(Vec::new()))
+        .with_replica_nodes(broker_ids(partition.replicas.iter().copied()))
+        .with_isr_nodes(broker_ids(partition.isr.iter().copied()))
+        .with_eligible_leader_replicas(Some(broker_ids(partition.eligible.iter().copied())))
+        .with_last_known_elr(Some(broker_ids(partition.last_known.keys().copied())))
+        .with_offline_replicas(offline_replicas(call, image, partition))
 }
 
 fn refuse(request: DescribeTopicPartitionsRequest) -> DescribeTopicPartitionsResponse {

@@ -59,7 +59,7 @@ pub(super) async fn handle(call: &Call, request: MetadataRequest) -> MetadataRes
         .with_brokers(brokers.collect())
         .with_cluster_id(Some(image.cluster_id().to_string().into()))
         .with_controller_id(controller_id(call))
-        .with_topics(asked.answer(&image));
+        .with_topics(asked.answer(call, &image));
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
     }
@@ -88,7 +88,7 @@ impl Asked {
         }
     }
 
-    fn answer(self, image: &Image) -> Vec<MetadataResponseTopic> {
+    fn answer(self, call: &Call, image: &Image) -> Vec<MetadataResponseTopic> {
         let failure = |error: ErrorCode, name: Option<TopicName>| {
             MetadataResponseTopic::default()
                 .with_error_code(error.code())
@@ -96,15 +96,15 @@ impl Asked {
                 .with_name(name)
         };
         let by_name = |name: TopicName| match find(image, &name) {
-            Ok(topic) => describe(topic),
+            Ok(topic) => describe(call, image, topic),
             Err(error) => failure(error, Some(name)),
         };
         let by_id = |id: TopicId| match routing::by_id(image, id.0) {
-            Ok(topic) => describe(topic),
+            Ok(topic) => describe(call, image, topic),
             Err(error) => failure(error, None).with_topic_id(id.0),
         };
         match self {
-            Asked::All => image.topics().map(|topic| describe(topic)).collect(),
+            Asked::All => image.topics().map(|topic| describe(call, image, topic)).collect(),
             Asked::Names(names) => names.into_iter().map(by_name).collect(),
             Asked::Ids(ids) => ids.into_iter().map(by_id).collect(),
         }
@@ -144,21 +144,41 @@ async fn create_missing(broker: &Broker, names: &BTreeSet<TopicName>) {
     }
 }
 
-fn describe(topic: &Topic) -> MetadataResponseTopic {
-    let partitions = topic.partitions.iter().zip(0..).map(|(partition, index)| {
-        MetadataResponsePartition::default()
-            .with_error_code(partition_error(partition))
-            .with_partition_index(index)
-            .with_leader_id(BrokerId::to_wire(partition.leader).into())
-            .with_leader_epoch(partition.leader_epoch.0)
-            .with_replica_nodes(broker_ids(&partition.replicas))
-            .with_isr_nodes(broker_ids(&partition.isr))
+fn describe(call: &Call, image: &Image, topic: &Topic) -> MetadataResponseTopic {
+    let partitions = topic.numbered_partitions().map(|(id, partition)| {
+        describe_partition(call, image, partition).with_partition_index(id.index)
     });
     MetadataResponseTopic::default()
         .with_name(Some(name_of(topic)))
         .with_topic_id(topic.id.0)
         .with_is_internal(topic_name::is_internal(&topic.name))
         .with_partitions(partitions.collect())
+}
+
+fn describe_partition(
+    call: &Call,
+    image: &Image,
+    partition: &Partition,
+) -> MetadataResponsePartition {
+    let leader = partition.leader.filter(|leader| is_reachable(call, image, *leader));
+    let offline = offline_replicas(call, image, partition);
+    // A client of version 0 expects to find each replica among the brokers.
+    let hidden = if call.version == 0 { &offline[..] } else { &[] };
+    let shown = |replicas: &[BrokerId]| {
+        broker_ids(replicas.iter().copied().filter(|id| !hidden.contains(&id.0.into())))
+    };
+    let error = match (partition.leader, leader) {
+        (Some(_), None) if call.version >= 6 => Some(ErrorCode::ListenerNotFound),
+        (_, None) => Some(ErrorCode::LeaderNotAvailable),
+        (_, Some(_)) => (!hidden.is_empty()).then_some(ErrorCode::ReplicaNotAvailable),
+    };
+    MetadataResponsePartition::default()
+        .with_error_code(error.map_or(0, |error| error.code()))
+        .with_leader_id(BrokerId::to_wire(leader).into())
+        .with_leader_epoch(partition.leader_epoch.0)
+        .with_replica_nodes(shown(&partition.replicas))
+        .with_isr_nodes(shown(&partition.isr))
+        .with_offline_replicas(offline)
 }
 
 fn refuse(topics: Vec<MetadataRequestTopic>) -> MetadataResponse {
@@ -187,19 +207,28 @@ pub(super) fn reachable_brokers<'a>(
     up.filter_map(|broker| Some((broker, broker.endpoint(call.listener())?)))
 }
 
+/// Whether the broker is among [`reachable_brokers`].
+pub(super) fn is_reachable(call: &Call, image: &Image, id: BrokerId) -> bool {
+    image.is_up(id) && image.broker(id).is_some_and(|it| it.endpoint(call.listener()).is_some())
+}
+
+pub(super) fn offline_replicas(
+    call: &Call,
+    image: &Image,
+    partition: &Partition,
+) -> Vec<messages::BrokerId> {
+    broker_ids(partition.replicas.iter().copied().filter(|id| !is_reachable(call, image, *id)))
+}
+
 /// Clients send admin requests to "the controller", and any broker takes them.
 pub(super) fn controller_id(call: &Call) -> messages::BrokerId {
     call.broker.node().node_id.0.into()
-}
-
-pub(super) fn partition_error(partition: &Partition) -> i16 {
-    partition.leader.map_or(ErrorCode::LeaderNotAvailable.code(), |_| 0)
 }
 
 pub(super) fn name_of(topic: &Topic) -> TopicName {
     TopicName(topic.name.to_string().into())
 }
 
-pub(super) fn broker_ids(brokers: &[BrokerId]) -> Vec<messages::BrokerId> {
-    brokers.iter().map(|broker| broker.0.into()).collect()
+pub(super) fn broker_ids(brokers: impl Iterator<Item = BrokerId>) -> Vec<messages::BrokerId> {
+    brokers.map(|broker| broker.0.into()).collect()
 }

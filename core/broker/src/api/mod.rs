@@ -4,6 +4,7 @@
 
 mod alter_configs;
 mod api_versions;
+mod changes;
 mod create_partitions;
 mod create_topics;
 mod delete_records;
@@ -12,15 +13,21 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_log_dirs;
 mod describe_producers;
+mod describe_quorum;
 mod describe_topic_partitions;
+mod elect_leaders;
 mod fetch;
 mod init_producer_id;
 mod list_offsets;
+mod listener_changes;
 mod metadata;
 mod offset_for_leader_epoch;
 mod produce;
+mod raft_voters;
+mod reassignments;
+mod redirects;
 mod repeats;
-mod topic_changes;
+mod unregister_broker;
 
 use std::ops::RangeInclusive;
 use std::pin::Pin;
@@ -29,7 +36,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request};
-use ottla_machine::Chunk;
+use ottla_machine::{Chunk, ShardId};
 use ottla_wire::{
     ErrorCode, LeaderEpoch, WireError, decode_body, decode_request_header, encode_response,
 };
@@ -38,42 +45,65 @@ pub(crate) use self::fetch::FetchSessions;
 pub(crate) use self::init_producer_id::ProducerIds;
 use crate::broker::Broker;
 use crate::connection::Closing;
+use crate::control::Control;
+use crate::siblings;
 
 struct Api {
     key: ApiKey,
     versions: RangeInclusive<i16>,
+    listeners: Listeners,
     start: fn(Call, Bytes) -> Result<Started, WireError>,
 }
 
+/// Where an API is served.
+#[derive(PartialEq, Eq)]
+enum Listeners {
+    ForClients,
+    /// Controller listeners too.
+    All,
+}
+
 macro_rules! api {
-    ($key:ident, $versions:expr, handle: $handle:path) => {
-        api!($key, $versions, start: |call, body| start_in_turn(call, body, $handle))
+    ($key:ident, $versions:expr, $listeners:ident, handle: $handle:path) => {
+        api!($key, $versions, $listeners, start: |call, body| start_in_turn(call, body, $handle))
     };
-    ($key:ident, $versions:expr, start: $start:expr) => {
-        Api { key: ApiKey::$key, versions: $versions, start: $start }
+    ($key:ident, $versions:expr, $listeners:ident, start: $start:expr) => {
+        Api {
+            key: ApiKey::$key,
+            versions: $versions,
+            listeners: Listeners::$listeners,
+            start: $start,
+        }
     };
 }
 
 /// In order of key, each in the versions that Kafka 4.4 serves.
 const APIS: &[Api] = &[
-    api!(Produce, 3..=13, start: produce::start),
-    api!(Fetch, 4..=18, start: fetch::start),
-    api!(ListOffsets, 1..=11, handle: list_offsets::handle),
-    api!(Metadata, 0..=13, handle: metadata::handle),
-    api!(ApiVersions, 0..=5, handle: api_versions::handle),
-    api!(CreateTopics, 2..=7, handle: create_topics::handle),
-    api!(DeleteTopics, 1..=6, handle: delete_topics::handle),
-    api!(DeleteRecords, 0..=2, handle: delete_records::handle),
-    api!(InitProducerId, 0..=5, handle: init_producer_id::handle),
-    api!(OffsetForLeaderEpoch, 2..=4, handle: offset_for_leader_epoch::handle),
-    api!(DescribeConfigs, 1..=4, handle: describe_configs::handle),
-    api!(AlterConfigs, 0..=2, handle: alter_configs::replace),
-    api!(DescribeLogDirs, 1..=5, handle: describe_log_dirs::handle),
-    api!(CreatePartitions, 0..=3, handle: create_partitions::handle),
-    api!(IncrementalAlterConfigs, 0..=1, handle: alter_configs::edit),
-    api!(DescribeCluster, 0..=2, handle: describe_cluster::handle),
-    api!(DescribeProducers, 0..=0, handle: describe_producers::handle),
-    api!(DescribeTopicPartitions, 0..=0, handle: describe_topic_partitions::handle),
+    api!(Produce, 3..=13, ForClients, start: produce::start),
+    api!(Fetch, 4..=18, ForClients, start: fetch::start),
+    api!(ListOffsets, 1..=11, ForClients, handle: list_offsets::handle),
+    api!(Metadata, 0..=13, ForClients, handle: metadata::handle),
+    api!(ApiVersions, 0..=5, All, handle: api_versions::handle),
+    api!(CreateTopics, 2..=7, All, handle: create_topics::handle),
+    api!(DeleteTopics, 1..=6, All, handle: delete_topics::handle),
+    api!(DeleteRecords, 0..=2, ForClients, handle: delete_records::handle),
+    api!(InitProducerId, 0..=5, ForClients, handle: init_producer_id::handle),
+    api!(OffsetForLeaderEpoch, 2..=4, ForClients, handle: offset_for_leader_epoch::handle),
+    api!(DescribeConfigs, 1..=4, All, handle: describe_configs::handle),
+    api!(AlterConfigs, 0..=2, All, handle: alter_configs::replace),
+    api!(DescribeLogDirs, 1..=5, ForClients, handle: describe_log_dirs::handle),
+    api!(CreatePartitions, 0..=3, All, handle: create_partitions::handle),
+    api!(ElectLeaders, 0..=2, All, handle: elect_leaders::handle),
+    api!(IncrementalAlterConfigs, 0..=1, All, handle: alter_configs::edit),
+    api!(AlterPartitionReassignments, 0..=1, All, handle: reassignments::alter),
+    api!(ListPartitionReassignments, 0..=0, All, handle: reassignments::list),
+    api!(DescribeQuorum, 0..=2, All, handle: describe_quorum::handle),
+    api!(DescribeCluster, 0..=2, All, handle: describe_cluster::handle),
+    api!(DescribeProducers, 0..=0, ForClients, handle: describe_producers::handle),
+    api!(UnregisterBroker, 0..=0, All, handle: unregister_broker::handle),
+    api!(DescribeTopicPartitions, 0..=0, ForClients, handle: describe_topic_partitions::handle),
+    api!(AddRaftVoter, 0..=1, All, handle: raft_voters::add),
+    api!(RemoveRaftVoter, 0..=0, All, handle: raft_voters::remove),
 ];
 
 /// One request, but for its body.
@@ -105,6 +135,10 @@ pub(crate) fn start(
     let call =
         Call { broker: broker.clone(), version, listener, correlation_id: header.correlation_id };
     let started = match APIS.iter().find(|api| api.key as i16 == key) {
+        Some(api) if !call.serves(api) => Err(format!(
+            "sent {:?} to {}, a controller listener; clients connect to a broker's",
+            api.key, call.listener
+        )),
         Some(api) if api.versions.contains(&version) => {
             (api.start)(call, frame).map_err(|error| format!("sent a bad {:?}: {error}", api.key))
         }
@@ -161,6 +195,23 @@ impl Call {
     /// The name of the listener that the client connected to.
     pub(crate) fn listener(&self) -> &str {
         &self.listener
+    }
+
+    fn is_on_controller_listener(&self) -> bool {
+        let listeners = &self.broker.node().listeners;
+        listeners.iter().any(|listener| listener.is_controller && listener.name == *self.listener)
+    }
+
+    fn serves(&self, api: &Api) -> bool {
+        api.listeners == Listeners::All || !self.is_on_controller_listener()
+    }
+
+    /// Runs a job on the control shard, to its end even if the client leaves.
+    async fn ask_control<F: Future<Output: Send> + 'static>(
+        &self,
+        job: impl FnOnce(Rc<Control>) -> F + Send + 'static,
+    ) -> F::Output {
+        siblings::ask(&self.broker.io, ShardId::CONTROL, job).await
     }
 
     fn reply<R: Encodable + HeaderVersion>(&self, response: &R) -> Reply {

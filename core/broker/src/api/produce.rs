@@ -6,17 +6,20 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::messages::produce_request::TopicProduceData;
 use kafka_protocol::messages::produce_response::{
-    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
+use ottla_cluster::Image;
 use ottla_machine::Instant;
 use ottla_replication::{Acks, Appended, Replica};
 use ottla_wire::{
     Admission, AdmittedBatch, ApiError, BATCH_HEADER_BYTES, ErrorCode, Offset, Rejection,
     Timestamp, WireError, admit, decode_body, only_batch,
 };
+use uuid::Uuid;
 
+use super::redirects::Redirects;
 use super::{Call, Started, repeats};
 use crate::connection::Closing;
 use crate::routing::{self, Lookup, Route};
@@ -41,10 +44,7 @@ pub(super) fn start(call: Call, body: Bytes) -> Result<Started, WireError> {
     let mut batches = Vec::new();
     let mut response = ProduceResponse::default();
     for TopicProduceData { name, topic_id, partition_data, .. } in topic_data {
-        let topic = match call.version {
-            ..13 => routing::by_name(&image, &name),
-            13.. => routing::by_id(&image, topic_id),
-        };
+        let topic = find(&call, &image, &name, topic_id);
         let partitions = partition_data.into_iter().map(|partition| {
             batches.push(check(
                 &call,
@@ -81,9 +81,19 @@ pub(super) fn start(call: Call, body: Bytes) -> Result<Started, WireError> {
         let partitions =
             response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
         partitions.zip(outcomes).for_each(|(partition, outcome)| fill(&call, partition, outcome));
+        if call.version >= 10 {
+            redirect(&call, &mut response);
+        }
         call.reply(&response)
     });
     Ok(Started { may_overlap: true, reply })
+}
+
+fn find<'a>(call: &Call, image: &'a Image, name: &str, id: Uuid) -> Lookup<'a> {
+    match call.version {
+        ..13 => routing::by_name(image, name),
+        13.. => routing::by_id(image, id),
+    }
 }
 
 /// A batch that is refused goes to its leader all the same, to learn the start of the log.
@@ -96,10 +106,12 @@ fn check(
     records: Option<Bytes>,
 ) -> Result<(Route, Result<AdmittedBatch, Rejection>), Failure> {
     let broker = &call.broker;
-    let route = broker.route(topic, index)?;
-    if !(-1..=1).contains(&acks) {
-        return Err(ErrorCode::InvalidRequiredAcks.into());
-    }
+    let route = match broker.route(topic, index) {
+        Ok(_) | Err(ErrorCode::NotLeaderOrFollower) if !(-1..=1).contains(&acks) => {
+            Err(ErrorCode::InvalidRequiredAcks)
+        }
+        route => route,
+    }?;
     let config = broker
         .partitions
         .config(route.partition.topic)
@@ -123,9 +135,17 @@ fn append(
     acks: Acks,
     deadline: Instant,
 ) -> impl Future<Output = Result<Stored, Failure>> + use<> {
-    let appended = batch.and_then(|batch| {
-        replica.append(batch, acks).map_err(|error| Rejection { error, records: Vec::new() })
-    });
+    let refuse = |error| Rejection { error, records: Vec::new() };
+    let appended = match batch {
+        Ok(batch) => replica.append(batch, acks).map_err(refuse),
+        // Kafka judges the codec by the request's version, and leaves all else to the leader.
+        Err(rejection) if rejection.error.code == ErrorCode::UnsupportedCompressionType => {
+            Err(rejection)
+        }
+        Err(rejection) => {
+            Err(replica.leader().map_or_else(|code| refuse(code.into()), |_| rejection))
+        }
+    };
     let log_start = replica.log().start();
     async move {
         let (leader, appended) = appended.map_err(|rejection| Failure {
@@ -171,6 +191,35 @@ fn fill(call: &Call, answer: &mut PartitionProduceResponse, outcome: Result<Stor
             answer.record_errors = records.into_iter().map(record_error).collect();
         }
     }
+}
+
+/// Names the leader of each partition that was sent to the wrong broker.
+fn redirect(call: &Call, response: &mut ProduceResponse) {
+    const ERROR: ErrorCode = ErrorCode::NotLeaderOrFollower;
+    let is_misdirected = |answer: &PartitionProduceResponse| answer.error_code == ERROR.code();
+    if !response.responses.iter().flat_map(|topic| &topic.partition_responses).any(is_misdirected) {
+        return;
+    }
+    let image = call.broker.image();
+    let mut redirects = Redirects::new(call, &image);
+    for TopicProduceResponse { name, topic_id, partition_responses, .. } in &mut response.responses
+    {
+        let topic = find(call, &image, name, *topic_id);
+        for answer in partition_responses.iter_mut().filter(|answer| is_misdirected(answer)) {
+            if let Some((leader, epoch)) = redirects.leader(topic, answer.index, ERROR) {
+                answer.current_leader.leader_id = leader.0.into();
+                answer.current_leader.leader_epoch = epoch.0;
+            }
+        }
+    }
+    let endpoints = redirects.endpoints().into_iter().map(|(broker, endpoint)| {
+        NodeEndpoint::default()
+            .with_node_id(broker.id.0.into())
+            .with_host(endpoint.host.clone().into())
+            .with_port(endpoint.port.into())
+            .with_rack(broker.rack.clone().map(StrBytes::from))
+    });
+    response.node_endpoints = endpoints.collect();
 }
 
 impl From<ApiError> for Failure {

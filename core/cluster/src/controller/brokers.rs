@@ -28,7 +28,7 @@ pub struct ReplaceEndpoints {
 
 /// What the controller makes of heartbeats.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ChangeStandings(pub(crate) Vec<(BrokerId, RunId, Standing)>);
+pub struct ChangeStandings(pub Vec<(BrokerId, RunId, Standing)>);
 
 /// Says that a broker is gone for good. Its replicas stay assigned to it until they are moved.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -29,6 +29,7 @@ pub use self::brokers::{ChangeStandings, RegisterBroker, ReplaceEndpoints, Unreg
 pub use self::leaders::{ElectLeaders, Election};
 pub use self::log_start::AdvanceLogStart;
 pub use self::operation::{AnyOperation, CatchUp, Decision, Operation};
+pub use self::placement::automatic_replication_factor;
 pub use self::producer_ids::AllocateProducerIds;
 pub use self::reassignments::ReassignPartitions;
 pub use self::replicas::{IsrChange, ReplicaReport, ReportReplicas};

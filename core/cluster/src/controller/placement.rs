@@ -9,7 +9,7 @@ use crate::{Assignment, Broker, Image};
 /// The replication factor of a topic that asks for none, in a cluster that is large enough.
 const AUTOMATIC_REPLICAS: usize = 3;
 
-pub(super) fn automatic_replication_factor(image: &Image) -> usize {
+pub fn automatic_replication_factor(image: &Image) -> usize {
     image.brokers().len().clamp(1, AUTOMATIC_REPLICAS)
 }
 

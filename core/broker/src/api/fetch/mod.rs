@@ -12,7 +12,7 @@ use kafka_protocol::messages::FetchRequest;
 use ottla_machine::{Instant, probe};
 use ottla_wire::{ErrorCode, WireError, decode_body};
 
-use self::read::{Fetched, Wanted};
+use self::read::{Fetched, Reader, Wanted};
 pub(crate) use self::session::FetchSessions;
 use super::{Call, Reply, Started, reads_committed};
 use crate::broker::Broker;
@@ -39,11 +39,12 @@ async fn handle(call: Call, request: FetchRequest) -> Reply {
     Ok(encode::response(&call, read_committed, answer.await))
 }
 
-/// How much a fetch wants, and by when.
+/// How much a fetch wants, by when, and from whom.
 struct Terms {
     deadline: Instant,
     min_bytes: usize,
     max_bytes: usize,
+    reader: Reader,
 }
 
 impl Terms {
@@ -56,19 +57,24 @@ impl Terms {
         }
         let limit = call.broker.config().fetch_max_bytes;
         let wait = Duration::from_millis(request.max_wait_ms.max(0) as u64);
+        let heeds_rack = call.broker.node().cluster.reads_by_rack && !request.rack_id.is_empty();
         Ok(Terms {
             deadline: call.broker.io.now() + wait,
             min_bytes: (request.min_bytes.max(0) as usize).min(limit),
             max_bytes: (request.max_bytes.max(0) as usize).min(limit),
+            reader: Reader {
+                takes_followers: call.version >= 11,
+                rack: heeds_rack.then(|| request.rack_id.as_str().into()),
+            },
         })
     }
 }
 
 /// Reads until there is enough to answer with, or the client's wait is over.
 async fn poll(broker: &Rc<Broker>, terms: Terms, wanted: &[Wanted]) -> Vec<Outcome> {
-    let Terms { deadline, min_bytes, max_bytes } = terms;
+    let Terms { deadline, min_bytes, max_bytes, reader } = terms;
     loop {
-        let outcomes = read::all(broker, wanted, max_bytes).await;
+        let outcomes = read::all(broker, &reader, wanted, max_bytes).await;
         if is_enough(&outcomes, min_bytes) || broker.io.now() >= deadline {
             return outcomes;
         }
@@ -83,7 +89,7 @@ async fn poll(broker: &Rc<Broker>, terms: Terms, wanted: &[Wanted]) -> Vec<Outco
 /// Waiting helps only a client that has been given all there is, and nothing else to act on.
 fn is_enough(outcomes: &[Outcome], min_bytes: usize) -> bool {
     let must_act = |outcome: &Outcome| match outcome {
-        Ok(fetched) => fetched.records.has_more || fetched.diverging.is_some(),
+        Ok(fetched) => fetched.records.has_more || fetched.is_diverted(),
         Err(_) => true,
     };
     let bytes: usize = outcomes.iter().flatten().map(|fetched| fetched.records.len).sum();

@@ -5,9 +5,9 @@ use std::slice;
 use std::sync::Arc;
 
 use ottla_cluster::Image;
-use ottla_replication::{Leader, error_code};
+use ottla_replication::{Leader, Replica, error_code};
 use ottla_storage::{Read, ReadLimits, Records};
-use ottla_wire::{ErrorCode, LeaderEpoch, Offset};
+use ottla_wire::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 use uuid::Uuid;
 
 use super::Outcome;
@@ -40,13 +40,30 @@ pub(super) struct Position {
     pub(super) last_fetched_epoch: Option<LeaderEpoch>,
 }
 
+/// Which replicas a client can be served by.
+#[derive(Clone)]
+pub(super) struct Reader {
+    pub(super) takes_followers: bool,
+    /// Its own, if this broker sends consumers to the replicas in theirs.
+    pub(super) rack: Option<Arc<str>>,
+}
+
 pub(super) struct Fetched {
     pub(super) route: Route,
     pub(super) high_watermark: Offset,
     pub(super) log_start: Offset,
     /// The client has read records that the log no longer holds, from this epoch's end on.
     pub(super) diverging: Option<(LeaderEpoch, Offset)>,
+    /// The client is to ask this follower instead.
+    pub(super) preferred_replica: Option<BrokerId>,
     pub(super) records: Records,
+}
+
+impl Fetched {
+    /// Whether the client must do something else before it gets records.
+    pub(super) fn is_diverted(&self) -> bool {
+        self.diverging.is_some() || self.preferred_replica.is_some()
+    }
 }
 
 impl Wanted {
@@ -66,9 +83,14 @@ impl Wanted {
 }
 
 /// Gives at most `max_bytes` in all, but always the first batch that there is.
-pub(super) async fn all(broker: &Rc<Broker>, wanted: &[Wanted], max_bytes: usize) -> Vec<Outcome> {
+pub(super) async fn all(
+    broker: &Rc<Broker>,
+    reader: &Reader,
+    wanted: &[Wanted],
+    max_bytes: usize,
+) -> Vec<Outcome> {
     let whole = Allowance { bytes_left: max_bytes, is_untouched: true };
-    let mut outcomes = by_shard(broker, wanted, whole).await;
+    let mut outcomes = by_shard(broker, reader, wanted, whole).await;
 
     // Each shard has read as if it were alone. The first partition that is too much is read again,
     // to fill the reply.
@@ -80,7 +102,7 @@ pub(super) async fn all(broker: &Rc<Broker>, wanted: &[Wanted], max_bytes: usize
             *records = Records { has_more: true, ..Records::default() };
             if !is_filled && (1..wanted.position.max_bytes).contains(&limit) {
                 let rest = Allowance { bytes_left: limit, is_untouched: false };
-                *outcome = by_shard(broker, slice::from_ref(wanted), rest).await.remove(0);
+                *outcome = by_shard(broker, reader, slice::from_ref(wanted), rest).await.remove(0);
                 is_filled = true;
             }
         }
@@ -92,6 +114,7 @@ pub(super) async fn all(broker: &Rc<Broker>, wanted: &[Wanted], max_bytes: usize
 /// Each shard gets the whole allowance.
 async fn by_shard(
     broker: &Rc<Broker>,
+    reader: &Reader,
     wanted: &[Wanted],
     mut allowance: Allowance,
 ) -> Vec<Outcome> {
@@ -100,9 +123,11 @@ async fn by_shard(
         let route = broker.route(wanted.find(&image), wanted.index)?;
         Ok((route, (route, wanted.position)))
     };
-    let read =
-        move |leader: Rc<Leader>, (route, position)| allowance.read(&leader, route, position);
-    broker.ask_leaders(wanted.iter().map(question).collect(), read).await
+    let reader = reader.clone();
+    let read = move |replica: Rc<Replica>, (route, position)| {
+        allowance.read(&replica, &reader, route, position)
+    };
+    broker.ask_replicas(wanted.iter().map(question).collect(), read).await
 }
 
 /// What is left of a fetch's bytes.
@@ -116,19 +141,21 @@ impl Allowance {
     /// Reads from the disk all start before any ends, so each is charged the most that it may give.
     fn read(
         &mut self,
-        leader: &Leader,
+        replica: &Replica,
+        reader: &Reader,
         route: Route,
         position: Position,
     ) -> impl Future<Output = Outcome> + use<> {
-        let (high_watermark, log_start) = (leader.high_watermark(), leader.log().start());
+        let log = replica.log();
+        let (high_watermark, log_start) = (log.watermark(), log.start());
         let limits = ReadLimits {
             end: high_watermark,
             max_bytes: position.max_bytes.min(self.bytes_left),
             oversize_first: self.is_untouched,
         };
-        let started = check(leader, position).and_then(|diverging| match diverging {
-            Some(_) => Ok((diverging, Read::Ready(Records::default()))),
-            None => Ok((None, leader.log().read(position.offset, limits).map_err(error_code)?)),
+        let started = judge(replica, reader, position).and_then(|verdict| match verdict {
+            Verdict::Serve => Ok((verdict, log.read(position.offset, limits).map_err(error_code)?)),
+            _ => Ok((verdict, Read::Ready(Records::default()))),
         });
         match &started {
             Ok((_, Read::Ready(Records { len: 0, .. }))) | Err(_) => {}
@@ -141,22 +168,75 @@ impl Allowance {
             }
         }
         async move {
-            let (diverging, read) = started?;
+            let (verdict, read) = started?;
+            let (diverging, preferred_replica) = match verdict {
+                Verdict::Serve => (None, None),
+                Verdict::Diverged(epoch, end) => (Some((epoch, end)), None),
+                Verdict::Prefer(follower) => (None, Some(follower)),
+            };
             let records = match read {
                 Read::Ready(records) => records,
                 Read::Started { records, .. } => records.await.map_err(error_code)?,
             };
-            Ok(Fetched { route, high_watermark, log_start, diverging, records })
+            Ok(Fetched { route, high_watermark, log_start, diverging, preferred_replica, records })
         }
     }
 }
 
-/// Says where the client's history parts from the log's, if it does.
-fn check(leader: &Leader, position: Position) -> Result<Option<(LeaderEpoch, Offset)>, ErrorCode> {
+/// Whether a replica gives records, and what it says instead.
+enum Verdict {
+    Serve,
+    Diverged(LeaderEpoch, Offset),
+    Prefer(BrokerId),
+}
+
+fn judge(replica: &Replica, reader: &Reader, position: Position) -> Result<Verdict, ErrorCode> {
+    match replica.leader() {
+        Ok(leader) => judge_as_leader(&leader, reader, position),
+        Err(_) if reader.takes_followers => {
+            check_as_follower(replica, position).map(|()| Verdict::Serve)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn judge_as_leader(
+    leader: &Leader,
+    reader: &Reader,
+    position: Position,
+) -> Result<Verdict, ErrorCode> {
     leader.check(position.current_epoch)?;
-    let Some(last_fetched) = position.last_fetched_epoch else { return Ok(None) };
-    let (epoch, end) = (leader.end_of_epoch(last_fetched))
-        .filter(|_| position.offset >= leader.log().start())
-        .ok_or(ErrorCode::OffsetOutOfRange)?;
-    Ok((epoch < last_fetched || end < position.offset).then_some((epoch, end)))
+    if position.offset < leader.log().start() {
+        return Err(ErrorCode::OffsetOutOfRange);
+    }
+    if let Some(last_fetched) = position.last_fetched_epoch {
+        let (epoch, end) = leader.end_of_epoch(last_fetched).ok_or(ErrorCode::OffsetOutOfRange)?;
+        if epoch < last_fetched || end < position.offset {
+            return Ok(Verdict::Diverged(epoch, end));
+        }
+    }
+    let nearer =
+        reader.rack.as_ref().and_then(|rack| leader.follower_in_rack(rack, position.offset));
+    Ok(nearer.map_or(Verdict::Serve, Verdict::Prefer))
+}
+
+/// A follower may not know yet that it has fallen out of sync. So it never tells a consumer to give
+/// up its position, and sends one that does not fit its log to the leader.
+fn check_as_follower(replica: &Replica, position: Position) -> Result<(), ErrorCode> {
+    replica.check_following(position.current_epoch)?;
+    let (log, offset) = (replica.log(), position.offset);
+    let has_diverged = |last_fetched| {
+        let (floor, next_start) = log.epochs().around(last_fetched);
+        // The log learns of the current epoch only with its first record.
+        let is_unknown = floor.is_some_and(|floor| floor < last_fetched)
+            && Some(last_fetched) != position.current_epoch;
+        is_unknown || next_start.is_some_and(|end| end.max(log.start()) < offset)
+    };
+    if offset < log.start()
+        || offset > log.end()
+        || position.last_fetched_epoch.is_some_and(has_diverged)
+    {
+        return Err(ErrorCode::NotLeaderOrFollower);
+    }
+    Ok(())
 }

@@ -155,7 +155,7 @@ impl FetchSessions {
         let (mut news, mut served) = (Vec::new(), Vec::new());
         for ((wanted, outcome), (_, told)) in outcomes.zip(std::mem::take(&mut session.partitions))
         {
-            let fetched = outcome.as_ref().ok().filter(|fetched| fetched.diverging.is_none());
+            let fetched = outcome.as_ref().ok().filter(|fetched| !fetched.is_diverted());
             let now_told = fetched.map(|fetched| (fetched.high_watermark, fetched.log_start));
             let has_records = fetched.is_some_and(|fetched| fetched.records.len > 0);
             let goes_back = has_records && next_epoch != OPENING_EPOCH + 1;
