@@ -49,6 +49,8 @@ pub enum OpenError {
     Format { file: PathBuf, cause: FormatError },
     #[error("the metadata log cannot be opened: {0}")]
     Disk(#[from] DiskError),
+    #[error("{address} refuses this node: {why}")]
+    Refused { address: String, why: String },
     #[error("the metadata quorum cannot start: {0}")]
     Quorum(String),
 }

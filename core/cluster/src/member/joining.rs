@@ -11,7 +11,7 @@ use ottla_wire::ClusterId;
 use super::State;
 use crate::OpenError;
 use crate::controller::Controller;
-use crate::peers::{PeerError, Status};
+use crate::peers::{PeerError, Request, Status};
 use crate::quorum::Quorum;
 use crate::store::{Change, Founding, Seat, Seating};
 
@@ -33,12 +33,30 @@ async fn join(state: &State) -> Result<(), OpenError> {
         store.change(Change::Found(founding.clone()));
         store.flush().await;
         peers.handle_joined(founding.cluster);
+    } else {
+        check_seeds(state).await?;
     }
     let network = (peers.clone(), sessions.clone());
     let quorum = Quorum::open(io, store, network, node.cluster.election_timeout).await?;
     _ = state.controller.set(Controller::start(io, node, quorum, sessions.clone()));
     state.heard.notify();
     state.has_news.notify();
+    Ok(())
+}
+
+/// A node that founded its cluster alone may be its own controller, and would then never hear that
+/// the nodes it was told to join are of another cluster.
+async fn check_seeds(state: &State) -> Result<(), OpenError> {
+    let State { node, store, peers, .. } = state;
+    let is_alone = |founding: &Founding| founding.voters.keys().eq([&peers.own.id]);
+    if !store.contents().founding.as_ref().is_some_and(is_alone) {
+        return Ok(());
+    }
+    for address in node.cluster.seeds.iter().filter(|seed| **seed != peers.own.address) {
+        if let Err(PeerError::Rejected(why)) = peers.call(address, Request::Identify).await {
+            return Err(OpenError::Refused { address: address.clone(), why });
+        }
+    }
     Ok(())
 }
 
