@@ -21,7 +21,7 @@ pub struct Launch {
     home: Arc<TempDir>,
     arguments: Vec<String>,
     overrides: BTreeMap<String, String>,
-    quiet: bool,
+    pub(crate) quiet: bool,
 }
 
 impl Launch {
@@ -94,13 +94,22 @@ impl Launch {
     pub fn refused(&self) -> Result<String> {
         let mut process = self.spawn()?;
         let started = process.wait_for_line(READY).is_ok();
-        let log = process.log()?;
-        ensure!(!started, "the node started. Its log:\n{log}");
-        let status = process.wait_for_exit()?;
-        let orderly = matches!(status.code(), Some(1 | 2)) && !log.contains("panicked");
-        ensure!(orderly, "the node ended with {status}. Its log:\n{log}");
-        Ok(log)
+        ensure!(!started, "the node started. Its log:\n{}", process.log()?);
+        log_of_failure(process)
     }
+
+    /// As [`Self::refused`], for a node that may have to listen before it learns that it must end.
+    pub fn turned_away(&self) -> Result<String> {
+        log_of_failure(self.spawn()?)
+    }
+}
+
+fn log_of_failure(mut process: Process) -> Result<String> {
+    let (status, log) = (process.wait_for_exit(), process.log()?);
+    let status = status.with_context(|| format!("the node's log:\n{log}"))?;
+    let orderly = matches!(status.code(), Some(1 | 2)) && !log.contains("panicked");
+    ensure!(orderly, "the node ended with {status}. Its log:\n{log}");
+    Ok(log)
 }
 
 /// A node that is ready for requests, killed when this is dropped.

@@ -88,6 +88,11 @@ impl Process {
         Ok(())
     }
 
+    /// Lets a frozen process go on.
+    pub fn thaw(&mut self) -> Result<()> {
+        self.signal(Signal::CONT)
+    }
+
     fn signal(&mut self, signal: Signal) -> Result<()> {
         // The id of a process that has been reaped may be another's by now.
         self.ensure_running()?;

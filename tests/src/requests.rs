@@ -284,12 +284,12 @@ fn explained(code: i16, message: &Option<StrBytes>) -> Result<()> {
         .with_context(|| format!("the broker said {:?}", message.as_deref().unwrap_or("")))
 }
 
-fn only<T>(mut results: Vec<T>) -> Result<T> {
+pub(crate) fn only<T>(mut results: Vec<T>) -> Result<T> {
     ensure!(results.len() == 1, "the reply has {} results for one question", results.len());
     Ok(results.remove(0))
 }
 
-fn name(topic: &str) -> TopicName {
+pub(crate) fn name(topic: &str) -> TopicName {
     TopicName(text(topic))
 }
 

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, ensure};
 use clap::{Args, Parser, value_parser};
-use ottla_tests::crash::{self, Fault, Plan, Tally};
+use ottla_tests::crash::{self, Fault, Plan, Tally, cluster, failover};
 use ottla_tests::wait;
 
-/// Does to a real node what machines do, and checks that it keeps every acknowledged record.
+/// Does to real nodes what machines do, and checks that they keep every acknowledged record.
 ///
 /// It tests the binary at OTTLA_BIN, or else builds one.
 #[derive(Parser)]
@@ -24,6 +24,27 @@ enum Command {
     FullDisk,
     /// Show by power cuts what each setting for syncing does (needs root)
     FlushSettings,
+    /// Kill, wipe and restart the nodes of a cluster of three under load
+    Cluster {
+        /// The faults, which the rounds go through in turn
+        #[arg(long, value_delimiter = ',', default_value = "leader,controller,all,wipe,roll")]
+        faults: Vec<cluster::Fault>,
+        /// How many faults in all
+        #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..))]
+        rounds: u32,
+        /// About the most that is sent in a second
+        #[arg(long, default_value_t = 64, value_parser = value_parser!(u64).range(1..=512))]
+        mib: u64,
+    },
+    /// Time how long a cluster of three takes no writes after a node fails
+    Failover {
+        /// The faults to time
+        #[arg(long, value_delimiter = ',', default_value = "kill,freeze,stall")]
+        faults: Vec<failover::Fault>,
+        /// How often each strikes the quorum's leader, and how often another node
+        #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
+        rounds: u32,
+    },
 }
 
 #[derive(Args)]
@@ -45,16 +66,24 @@ fn main() -> Result<()> {
         Command::PowerCut { rounds, no_sync } => (Fault::PowerCut, rounds, !no_sync),
         Command::FullDisk => return crash::full_disk::run(),
         Command::FlushSettings => return crash::flush_settings::run(),
+        Command::Cluster { faults, rounds, mib } => {
+            let plan = cluster::Plan { faults, rounds, bytes_per_second: mib << 20 };
+            return cluster::run(&plan).map(|tally| print(rounds, &tally));
+        }
+        Command::Failover { faults, rounds } => return failover::run(&faults, rounds),
     };
-    let Tally { acknowledged, lost, retried } =
-        crash::run(Plan { fault, rounds, syncing, round_bytes: mib << 20 })?;
+    let tally = crash::run(Plan { fault, rounds, syncing, round_bytes: mib << 20 })?;
+    print(rounds, &tally);
+    ensure!(
+        syncing || tally.lost > 0,
+        "a node that does not sync lost nothing, so the cuts prove nothing"
+    );
+    Ok(())
+}
+
+fn print(rounds: u32, Tally { acknowledged, lost, retried }: &Tally) {
     println!(
         "{rounds} rounds: {acknowledged} records acknowledged, {lost} lost, none repeated; \
          {retried} batches retried"
     );
-    ensure!(
-        syncing || lost > 0,
-        "a node that does not sync lost nothing, so the cuts prove nothing"
-    );
-    Ok(())
 }

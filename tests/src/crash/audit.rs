@@ -6,7 +6,6 @@ use anyhow::{Context, Result, ensure};
 
 use super::PARTITIONS;
 use super::producer::Producer;
-use crate::Connection;
 use crate::batch::Record;
 
 /// Counts of records.
@@ -32,14 +31,13 @@ impl fmt::Display for Findings {
 
 /// Fails on a record that is repeated, out of order, damaged, moved or never sent.
 pub(super) fn audit(
-    broker: &mut Connection,
+    mut read: impl FnMut(i32) -> Result<Vec<Record>>,
     topic: &str,
     producers: &[Producer],
 ) -> Result<Findings> {
     let mut findings = Findings::default();
     for partition in 0..PARTITIONS {
-        broker
-            .read(topic, partition)
+        read(partition)
             .and_then(|log| findings.add(partition, &log, producers))
             .with_context(|| format!("in {topic}-{partition}"))?;
     }

@@ -1,8 +1,9 @@
-//! A file system of our own, in a file, that can lose power or fill up.
+//! A file system of our own, in a file, that can lose power, stall or fill up.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -11,8 +12,13 @@ use rustix::fs::{major, minor, statvfs};
 use tempfile::TempDir;
 
 /// Each tool, and the Debian package that has it.
-const TOOLS: [(&str, &str); 4] =
-    [("mkfs.ext4", "e2fsprogs"), ("mount", "mount"), ("umount", "mount"), ("xfs_io", "xfsprogs")];
+const TOOLS: [(&str, &str); 5] = [
+    ("fsfreeze", "util-linux"),
+    ("mkfs.ext4", "e2fsprogs"),
+    ("mount", "mount"),
+    ("umount", "mount"),
+    ("xfs_io", "xfsprogs"),
+];
 
 /// A loop-mounted ext4 image, unmounted and deleted when this is dropped.
 pub(super) struct Image {
@@ -57,6 +63,17 @@ impl Image {
         let cut = File::create(self.mount_point.join("probe")).is_err();
         ensure!(cut, "xfs_io did not shut the file system down; this kernel may not allow it");
         Ok(())
+    }
+
+    /// Makes every write to the file system wait until `act` has ended, in whatever way.
+    pub(super) fn while_stalled<T>(&self, act: impl FnOnce() -> Result<T>) -> Result<T> {
+        // The freeze hits whichever file system holds the path.
+        ensure!(self.is_mounted(), "{:?} is not our image's mount point", self.mount_point);
+        run(Command::new("fsfreeze").arg("--freeze").arg(&self.mount_point))?;
+        // A process that waits for a frozen file system cannot even be killed.
+        let outcome = panic::catch_unwind(AssertUnwindSafe(act));
+        run(Command::new("fsfreeze").arg("--unfreeze").arg(&self.mount_point))?;
+        outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))
     }
 
     pub(super) fn remount(&self) -> Result<()> {

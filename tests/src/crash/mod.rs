@@ -1,6 +1,8 @@
 //! Crashes a node under load, round after round, and checks what it kept.
 
 mod audit;
+pub mod cluster;
+pub mod failover;
 pub mod flush_settings;
 pub mod full_disk;
 mod image;
@@ -12,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use self::audit::audit;
+use self::audit::{Findings, audit};
 use self::image::Image;
 use self::producer::{Producer, Traffic};
 use crate::{Launch, Node, Process, wait};
@@ -53,6 +55,13 @@ pub struct Tally {
     pub lost: u64,
     /// Batches that were sent again after a crash.
     pub retried: u64,
+}
+
+impl Tally {
+    fn add(&mut self, producers: &[Producer]) {
+        self.acknowledged += producers.iter().map(Producer::acknowledged_records).sum::<u64>();
+        self.retried += producers.iter().map(|producer| producer.retried).sum::<u64>();
+    }
 }
 
 /// Carries out a plan. Any damage but the loss of a log's end is an error, and so is that, unless
@@ -103,7 +112,7 @@ impl Harness {
             self.round += 1;
             self.crash_under_load(&topic, &mut producers)?;
             self.restart()?;
-            let found = audit(&mut self.node.connect()?, &topic, &producers)?;
+            let found = self.audit(&topic, &producers)?;
             eprintln!("round {}: {found}", self.round);
             lost = found.lost;
             let may_lose = self.plan.fault == Fault::PowerCut && !self.plan.syncing;
@@ -113,14 +122,17 @@ impl Harness {
             for producer in &mut producers {
                 producer.finish(&mut self.node.connect()?, &topic)?;
             }
-            let found = audit(&mut self.node.connect()?, &topic, &producers)?;
+            let found = self.audit(&topic, &producers)?;
             ensure!(found.lost == 0 && found.unacknowledged == 0, "after the retries: {found}");
         }
         self.tally.lost += lost;
-        self.tally.acknowledged +=
-            producers.iter().map(Producer::acknowledged_records).sum::<u64>();
-        self.tally.retried += producers.iter().map(|producer| producer.retried).sum::<u64>();
+        self.tally.add(&producers);
         self.node.connect()?.delete_topic(&topic)
+    }
+
+    fn audit(&self, topic: &str, producers: &[Producer]) -> Result<Findings> {
+        let mut broker = self.node.connect()?;
+        audit(|partition| broker.read(topic, partition), topic, producers)
     }
 
     /// Most rounds crash the node early and at full speed. Every fourth goes slowly, so that it

@@ -2,8 +2,10 @@
 
 mod bad_input;
 mod broker_settings;
+mod clusters;
 mod protocol;
 mod refusals;
+mod replication;
 mod restarts;
 mod topic_settings;
 

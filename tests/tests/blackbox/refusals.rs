@@ -13,7 +13,7 @@ use crate::{TOPIC, append, assert_line, node_with_topic};
 /// Asserts that a node which would not start said one thing, with all of `parts` in it. Notes on
 /// its progress may come before.
 #[track_caller]
-fn assert_reason(log: &str, parts: &[&str]) {
+pub(crate) fn assert_reason(log: &str, parts: &[&str]) {
     let reasons: Vec<_> =
         log.lines().filter(|line| !line.contains("INFO") && !line.contains("WARN")).collect();
     assert_eq!(reasons.len(), 1, "{log}");
@@ -21,7 +21,7 @@ fn assert_reason(log: &str, parts: &[&str]) {
 }
 
 /// Everything below a directory, with the contents of each file.
-fn tree(directory: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
+pub(crate) fn tree(directory: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
     let mut found = BTreeMap::new();
     for entry in fs::read_dir(directory)? {
         let path = entry?.path();
