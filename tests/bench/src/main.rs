@@ -16,7 +16,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum, value_parser};
 use ottla_tests::{Connection, wait};
 
-use crate::broker::{Broker, System};
+use crate::broker::{Broker, Nodes, System};
 use crate::load::{Limits, Load};
 use crate::report::{Report, short};
 use crate::workload::{Syncing, Workload};
@@ -24,7 +24,7 @@ use crate::workload::{Syncing, Workload};
 /// With more of a core than this in use by others, the figures are not to be trusted.
 const QUIET_CORES: f64 = 0.05;
 
-/// Measures Ottla beside Apache Kafka on one node, and prints Markdown tables.
+/// Measures Ottla beside Apache Kafka on one node or three, and prints Markdown tables.
 ///
 /// Whatever else runs on the machine is charged to the broker.
 #[derive(Parser)]
@@ -32,6 +32,9 @@ struct Options {
     /// The systems to run
     #[arg(long, value_delimiter = ',', default_value = "ottla,kafka")]
     systems: Vec<System>,
+    /// How many nodes; three hold three replicas, with min.insync.replicas=2
+    #[arg(long, default_value = "1")]
+    nodes: Nodes,
     /// The workloads to run [default: all]
     #[arg(long, value_delimiter = ',')]
     workloads: Vec<Workload>,
@@ -47,12 +50,12 @@ struct Options {
     /// The longest that a run sends for
     #[arg(long, default_value = "3", value_parser = seconds)]
     seconds: Duration,
-    /// The most that a run writes
+    /// The most that a run writes, counting every replica
     #[arg(long, default_value_t = 1024, value_parser = value_parser!(u64).range(1..=1024))]
     mib: u64,
-    /// Seconds of load that Kafka gets before it is measured
-    #[arg(long, default_value = "45", value_name = "SECONDS", value_parser = seconds)]
-    warm_up: Duration,
+    /// Seconds of load that Kafka gets before it is measured [default: 45, or 240 on three nodes]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    warm_up: Option<Duration>,
     /// Where the brokers keep their data, which picks the disk [default: target/bench]
     #[arg(long)]
     directory: Option<PathBuf>,
@@ -71,8 +74,12 @@ impl Options {
         workloads.iter().flat_map(modes).collect()
     }
 
+    fn warm_up(&self) -> Duration {
+        self.warm_up.unwrap_or(Duration::from_secs(if self.nodes == Nodes::One { 45 } else { 240 }))
+    }
+
     fn limits(&self) -> Limits {
-        Limits { duration: self.seconds, bytes: self.mib << 20 }
+        Limits { duration: self.seconds, bytes: (self.mib << 20) / self.nodes as u64 }
     }
 }
 
@@ -93,12 +100,13 @@ fn compare(options: &Options) -> Result<()> {
     let directory = path::absolute(options.directory.clone().unwrap_or(default.into()))?;
     fs::create_dir_all(&directory).with_context(|| format!("cannot create {directory:?}"))?;
     print_conditions(options)?;
-    let mut report = Report::default();
+    let mut report = Report { nodes: options.nodes, ..Report::default() };
     let outcome = options.systems.iter().try_for_each(|&system| {
-        let (mut broker, start) = Broker::start(system, &directory, &options.overrides)?;
+        let (mut broker, start) =
+            Broker::start(system, options.nodes, &directory, &options.overrides)?;
         report.starts.insert(system, start);
         let outcome = run_cases(&broker, options, &mut report);
-        broker.process.ensure_running().and(outcome)
+        broker.ensure_running().and(outcome)
     });
     // What was measured before a failure took minutes, and still stands.
     println!("{report}");
@@ -108,7 +116,7 @@ fn compare(options: &Options) -> Result<()> {
 fn run_cases(broker: &Broker, options: &Options, report: &mut Report) -> Result<()> {
     let cases = options.cases();
     if broker.system == System::Kafka {
-        measure::warm_up(broker, &cases, options.limits(), options.warm_up)?;
+        measure::warm_up(broker, &cases, options.limits(), options.warm_up())?;
     }
     for case @ (workload, syncing) in cases {
         let figures = measure::best(broker, case, options.limits(), options.repeats)
@@ -122,6 +130,11 @@ fn print_conditions(options: &Options) -> Result<()> {
     let background = machine::background_load()?;
     println!("- {} processors, {background:.2} of one busy beforehand.", machine::processors()?);
     println!("- Runs of at most {:?} and {} MiB.", options.seconds, options.mib);
+    if options.nodes == Nodes::Three {
+        println!(
+            "- Three nodes, three replicas, `min.insync.replicas=2`; the MiB count each replica."
+        );
+    }
     if options.systems.contains(&System::Kafka) {
         let java = env::var_os("KAFKA_JAVA").unwrap_or("java".into());
         let version = output_of(Command::new(java).arg("--version"))?;

@@ -25,7 +25,7 @@ pub(crate) struct Figures {
     pub(crate) per_second: f64,
     pub(crate) p50_ms: f64,
     pub(crate) p99_ms: f64,
-    /// The highest over all runs.
+    /// The highest over all runs and nodes.
     pub(crate) peak_mib: f64,
     pub(crate) still_improving: bool,
 }
@@ -91,26 +91,28 @@ pub(crate) fn warm_up(
 }
 
 fn once(broker: &Broker, workload: Workload, syncing: Syncing, limits: Limits) -> Result<Figures> {
-    let process = broker.process.id();
+    let process_seconds =
+        || broker.process_ids().map(machine::process_seconds).sum::<Result<f64>>();
     let mut load = Load::prepare(&broker.address, workload, syncing, limits)?;
     let written =
         |load: &Load| broker.wait_until_written(&load.topic, load.shape.partitions, load.bytes());
     if let Kind::Read = load.shape.kind {
         written(&load)?;
     }
-    machine::prime_page_cache(broker.home.path(), limits.bytes * 3 / 2)?;
+    let copies = broker.process_ids().count() as u64;
+    machine::prime_page_cache(broker.scratch(), limits.bytes * copies * 3 / 2)?;
     rustix::fs::sync();
     wait::ensure_not_interrupted()?;
 
-    machine::reset_peak_resident(process)?;
-    let (meter, process_before) = (Meter::start()?, machine::process_seconds(process)?);
+    broker.process_ids().try_for_each(machine::reset_peak_resident)?;
+    let (meter, process_before) = (Meter::start()?, process_seconds()?);
     let Outcome { records, per_second, p50_ms, p99_ms } = load.run()?;
     if let Kind::Produce | Kind::Tail = load.shape.kind {
         written(&load)?;
     }
     let cpu_seconds = meter.stop()?;
-    let process_seconds = machine::process_seconds(process)? - process_before;
-    let peak_mib = broker.process.memory_mib("VmHWM")?;
+    let process_seconds = process_seconds()? - process_before;
+    let peak_mib = broker.greatest_mib("VmHWM")?;
 
     load.verify()?;
     broker.remove(&load.topic)?;
@@ -119,9 +121,10 @@ fn once(broker: &Broker, workload: Workload, syncing: Syncing, limits: Limits) -
     let cost = per_cpu_second.map_or_else(String::new, |rate| {
         format!("{}/CPU-s ({} MiB, {cpu_seconds:.2} CPU-s), ", short(rate), load.bytes() >> 20)
     });
+    let processes = if copies == 1 { "process" } else { "processes" };
     eprintln!(
         "{} {workload:<6} syncing {syncing:<3}: {cost}{}/s, p50 {} ms, p99 {} ms; \
-         the process: {process_seconds:.2} CPU-s, {peak_mib:.0} MiB",
+         the {processes}: {process_seconds:.2} CPU-s, {peak_mib:.0} MiB",
         broker.system,
         short(per_second),
         short(p50_ms),

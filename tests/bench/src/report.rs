@@ -6,7 +6,7 @@ use std::fmt;
 use comfy_table::Table;
 use comfy_table::presets::ASCII_MARKDOWN;
 
-use crate::broker::{Start, System};
+use crate::broker::{Nodes, Start, System};
 use crate::measure::Figures;
 use crate::workload::{Syncing, Workload};
 
@@ -16,6 +16,7 @@ const PEAK_MIB: Target = Target::AtMost(256.0);
 
 #[derive(Default)]
 pub(crate) struct Report {
+    pub(crate) nodes: Nodes,
     pub(crate) starts: BTreeMap<System, Start>,
     pub(crate) figures: BTreeMap<(Workload, Syncing, System), Figures>,
 }
@@ -51,22 +52,25 @@ impl Comparison {
         }
     }
 
-    fn per_cpu_second_target(self, workload: Workload) -> Target {
-        Target::AtLeast(match (self, workload) {
+    fn per_cpu_second_target(self, workload: Workload, nodes: Nodes) -> Option<Target> {
+        Some(Target::AtLeast(match (self, workload) {
+            (_, Workload::Read) if nodes == Nodes::Three => return None,
             (_, Workload::Read) => 0.9,
             (Self::NeitherSyncs, _) | (Self::BothSync, Workload::Large) => 2.0,
             (Self::BothSync, _) => 5.0,
             (Self::Defaults, _) => 1.0,
-        })
+        }))
     }
 
-    fn per_second_target(self, workload: Workload) -> Option<Target> {
+    fn per_second_target(self, workload: Workload, nodes: Nodes) -> Option<Target> {
         let produces = !workload.is_latency() && workload != Workload::Read;
-        (self != Self::Defaults && produces).then_some(Target::AtLeast(1.0))
+        (self != Self::Defaults && produces && nodes == Nodes::One).then_some(Target::AtLeast(1.0))
     }
 
-    fn p99_target(self, workload: Workload) -> Option<Target> {
-        (self != Self::Defaults && workload == Workload::Steady).then_some(Target::AtMost(0.5))
+    fn p99_target(self, workload: Workload, nodes: Nodes) -> Option<Target> {
+        let is_judged =
+            matches!((workload, nodes), (Workload::Steady, _) | (Workload::Ping, Nodes::Three));
+        (self != Self::Defaults && is_judged).then_some(Target::AtMost(0.5))
     }
 }
 
@@ -84,10 +88,14 @@ impl fmt::Display for Report {
 }
 
 impl Report {
+    fn has_footprint_targets(&self, system: System) -> bool {
+        system == System::Ottla && self.nodes == Nodes::One
+    }
+
     fn write_figures(&self, page: &mut Page) {
         let mut rows = Vec::new();
         for (&(workload, syncing, system), figures) in &self.figures {
-            let peak_target = (system == System::Ottla).then_some(PEAK_MIB);
+            let peak_target = self.has_footprint_targets(system).then_some(PEAK_MIB);
             rows.push(vec![
                 format!("`{workload}`"),
                 syncing.to_string(),
@@ -122,19 +130,21 @@ impl Report {
             let (Some(ottla), Some(kafka)) = (of(System::Ottla), of(System::Kafka)) else {
                 continue;
             };
-            let per_cpu_second = ottla
-                .per_cpu_second
-                .zip(kafka.per_cpu_second)
-                .map(|(a, b)| page.judge(a / b, Some(comparison.per_cpu_second_target(workload))));
+            let per_cpu_second = ottla.per_cpu_second.zip(kafka.per_cpu_second).map(|(a, b)| {
+                page.judge(a / b, comparison.per_cpu_second_target(workload, self.nodes))
+            });
             rows.push(vec![
                 format!("`{workload}`"),
                 per_cpu_second.unwrap_or_default(),
                 page.judge(
                     ottla.per_second / kafka.per_second,
-                    comparison.per_second_target(workload),
+                    comparison.per_second_target(workload, self.nodes),
                 ),
                 short(ottla.p50_ms / kafka.p50_ms),
-                page.judge(ottla.p99_ms / kafka.p99_ms, comparison.p99_target(workload)),
+                page.judge(
+                    ottla.p99_ms / kafka.p99_ms,
+                    comparison.p99_target(workload, self.nodes),
+                ),
             ]);
         }
         let header =
@@ -145,7 +155,7 @@ impl Report {
     fn write_starts(&self, page: &mut Page) {
         let mut rows = Vec::new();
         for (&system, start) in &self.starts {
-            let judged = system == System::Ottla;
+            let judged = self.has_footprint_targets(system);
             rows.push(vec![
                 system.to_string(),
                 page.judge(start.milliseconds, judged.then_some(START_MS)),
@@ -230,6 +240,12 @@ mod tests {
         let report = report(Workload::Small, &runs);
         assert!(report.contains("0.90 (≥ 1: **missed**)"), "{report}");
         assert!(!report.contains("Both sync") && !report.contains("Neither syncs"), "{report}");
+    }
+
+    #[test]
+    fn ping_has_a_target_only_on_three_nodes() {
+        let has_target = |nodes| Comparison::BothSync.p99_target(Workload::Ping, nodes).is_some();
+        assert!(has_target(Nodes::Three) && !has_target(Nodes::One));
     }
 
     #[test]

@@ -1,9 +1,10 @@
-//! The load generator, which knows a broker only by its address.
+//! The load generator, which knows a cluster only by the address of one broker.
 
 mod consumer;
 pub(crate) mod latency;
 mod producer;
 mod script;
+mod shares;
 
 use std::sync::OnceLock;
 use std::thread::{self, ScopedJoinHandle};
@@ -11,11 +12,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
-use ottla_tests::{Connection, wait};
+use ottla_tests::Connection;
 
 use self::consumer::Consumer;
 use self::producer::Producer;
 use self::script::Script;
+use self::shares::Share;
 use crate::workload::{Kind, Shape, Syncing, Workload};
 
 /// A run ends at whichever it reaches first.
@@ -41,6 +43,7 @@ pub(crate) struct Load {
     pub(crate) shape: Shape,
     address: String,
     limits: Limits,
+    shares: Vec<Share>,
     script: Script,
     producers: Vec<Producer>,
 }
@@ -58,15 +61,13 @@ impl Load {
         let topic = format!("bench-{workload}-{:08x}", rand::random::<u32>());
         let mut admin = Connection::open(address)?;
         admin.create_topic(&topic, shape.partitions, &[syncing.topic_setting()])?;
-        wait::until("every partition to have a leader", || {
-            Ok(admin.list_offsets(&topic, 0..shape.partitions, -1).is_ok())
-        })?;
-        let script = Script::new(&topic, shape)?;
+        let shares = Share::of_each_leader(&mut admin, &topic)?;
+        let script = Script::new(&topic, shape, &shares)?;
         let producers = (0..shape.producers)
-            .map(|_| Producer::connect(address, &script, shape.partitions))
+            .map(|_| Producer::connect(&shares, &script, shape.partitions))
             .collect::<Result<_>>()?;
         let mut load =
-            Self { topic, shape, address: address.to_owned(), limits, script, producers };
+            Self { topic, shape, address: address.to_owned(), limits, shares, script, producers };
         if let Kind::Read = shape.kind {
             produce(&mut load.producers, limits)?;
         }
@@ -99,46 +100,58 @@ impl Load {
         match self.shape.kind {
             // These clients keep their own count.
             Kind::Latency(_) => return Ok(()),
-            Kind::Produce => self.consumer()?.read(|| Some(acknowledged))?,
+            Kind::Produce => {
+                for share in &self.shares {
+                    let sent = sent_to(share, &self.producers);
+                    Consumer::connect(share, &self.topic, &self.script)?.read(|| Some(sent))?;
+                }
+            }
             // The run itself has read and checked every record.
             Kind::Tail | Kind::Read => {}
         }
-        let mut admin = Connection::open(&self.address)?;
-        let stored: i64 =
-            admin.list_offsets(&self.topic, 0..self.shape.partitions, -1)?.iter().sum();
-        ensure!(
-            stored as u64 == acknowledged,
-            "{stored} records stored, {acknowledged} acknowledged"
-        );
+        let stored =
+            self.shares.iter().map(|share| share.stored(&self.topic)).sum::<Result<u64>>()?;
+        ensure!(stored == acknowledged, "{stored} records stored, {acknowledged} acknowledged");
         Ok(())
     }
 
     fn tail(&mut self, start: Instant) -> Result<Outcome> {
-        let mut consumer =
-            Consumer::connect(&self.address, &self.topic, &self.script, self.shape.partitions)?;
-        let total = OnceLock::new();
+        let mut consumers = consumers(&self.shares, &self.topic, &self.script)?;
+        let totals = &OnceLock::<Vec<u64>>::new();
         let latencies = thread::scope(|scope| {
-            let following = scope.spawn(|| consumer.read(|| total.get().copied()));
+            let following: Vec<_> = (consumers.iter_mut().enumerate())
+                .map(|(index, it)| scope.spawn(move || it.read(|| Some(totals.get()?[index]))))
+                .collect();
             let latencies = produce(&mut self.producers, self.limits);
-            total.get_or_init(|| records(&self.producers));
-            join(following).and(latencies)
+            let sent = self.shares.iter().map(|share| sent_to(share, &self.producers));
+            totals.get_or_init(|| sent.collect());
+            following.into_iter().try_for_each(join).and(latencies)
         })?;
-        Ok(Outcome::new(records(&self.producers), consumer.progressed - start, &latencies))
+        let end = consumers.iter().map(|consumer| consumer.progressed).fold(start, Instant::max);
+        Ok(Outcome::new(records(&self.producers), end - start, &latencies))
     }
 
     /// One pass costs a broker too little to measure, so this makes as many as time allows.
     fn read(&self, start: Instant) -> Result<Outcome> {
-        let (mut consumer, stored) = (self.consumer()?, records(&self.producers));
-        let mut read = 0;
-        while read == 0 || start.elapsed() < self.limits.duration {
-            consumer.read(|| Some(stored))?;
-            read += stored;
-        }
-        Ok(Outcome::new(read, start.elapsed(), &consumer.latencies))
-    }
-
-    fn consumer(&self) -> Result<Consumer<'_>> {
-        Consumer::connect(&self.address, &self.topic, &self.script, self.shape.partitions)
+        let mut consumers = consumers(&self.shares, &self.topic, &self.script)?;
+        let duration = self.limits.duration;
+        let passes = |consumer: &mut Consumer, stored| {
+            let mut read = 0;
+            while stored > 0 && (read == 0 || start.elapsed() < duration) {
+                consumer.read(|| Some(stored))?;
+                read += stored;
+            }
+            Ok(read)
+        };
+        let stored = self.shares.iter().map(|share| sent_to(share, &self.producers));
+        let read = thread::scope(|scope| {
+            let reading: Vec<_> = (consumers.iter_mut().zip(stored))
+                .map(|(consumer, stored)| scope.spawn(move || passes(consumer, stored)))
+                .collect();
+            reading.into_iter().map(join).sum::<Result<u64>>()
+        })?;
+        let latencies = consumers.iter().fold(Histogram::new(3)?, |all, it| all + &it.latencies);
+        Ok(Outcome::new(read, start.elapsed(), &latencies))
     }
 }
 
@@ -169,6 +182,19 @@ fn produce(producers: &mut [Producer], limits: Limits) -> Result<Histogram<u64>>
 
 fn records(producers: &[Producer]) -> u64 {
     producers.iter().map(|producer| producer.records).sum()
+}
+
+fn sent_to(share: &Share, producers: &[Producer]) -> u64 {
+    producers.iter().map(|producer| producer.sent_to(share)).sum()
+}
+
+/// One for each leader, so that none waits at a broker that has nothing while another has records.
+fn consumers<'a>(
+    shares: &[Share],
+    topic: &'a str,
+    script: &'a Script,
+) -> Result<Vec<Consumer<'a>>> {
+    shares.iter().map(|share| Consumer::connect(share, topic, script)).collect()
 }
 
 fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {

@@ -1,5 +1,7 @@
 //! The requests of a workload, encoded beforehand.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use ottla_tests::batch::{self, Compression};
@@ -8,6 +10,7 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
+use super::shares::Share;
 use crate::workload::Shape;
 
 const REQUEST_BYTES: usize = 1 << 20;
@@ -28,13 +31,15 @@ pub(super) struct Script {
 
 #[derive(Clone)]
 pub(super) struct Request {
+    /// The index of the share whose broker it goes to.
+    pub(super) leader: usize,
     pub(super) frame: Vec<u8>,
     /// The partition of each batch, and where it lies in the frame.
     pub(super) batches: Vec<(usize, std::ops::Range<usize>)>,
 }
 
 impl Script {
-    pub(super) fn new(topic: &str, shape: Shape) -> Result<Self> {
+    pub(super) fn new(topic: &str, shape: Shape, shares: &[Share]) -> Result<Self> {
         let room = shape.batch_bytes.saturating_sub(batch::HEADER_BYTES);
         let count = (room / (shape.record_bytes + RECORD_OVERHEAD_BYTES)).max(1);
         let (variants, compression) = match shape.compressed {
@@ -52,10 +57,17 @@ impl Script {
         let per_request = shape.batches_per_request.min(REQUEST_BYTES / shape.batch_bytes.max(1));
         let mut requests = Vec::new();
         for variant in 0..variants {
-            let round: Vec<_> = (0..).zip(batches.iter().map(|own| own[variant].clone())).collect();
-            for batches in round.chunks(per_request) {
-                requests.push(Request::new(topic, batches)?);
+            let batch =
+                |&partition: &i32| (partition, batches[partition as usize][variant].clone());
+            // The leaders take turns, so that all are busy at once.
+            let mut round = BTreeMap::new();
+            for (leader, share) in shares.iter().enumerate() {
+                for (turn, partitions) in share.partitions.chunks(per_request).enumerate() {
+                    let batches: Vec<_> = partitions.iter().map(batch).collect();
+                    round.insert((turn, leader), Request::new(topic, leader, &batches)?);
+                }
             }
+            requests.extend(round.into_values());
         }
         Ok(Self { requests, records_per_batch: count.try_into()?, batches })
     }
@@ -69,7 +81,7 @@ impl Script {
 }
 
 impl Request {
-    fn new(topic: &str, batches: &[(i32, Bytes)]) -> Result<Self> {
+    fn new(topic: &str, leader: usize, batches: &[(i32, Bytes)]) -> Result<Self> {
         let frame = frame(&produce_request(topic, batches.iter().cloned()), PRODUCE_VERSION)?;
         let mut places = Vec::new();
         let mut end = 0;
@@ -79,7 +91,7 @@ impl Request {
             end = start + batch.len();
             places.push((*partition as usize, start..end));
         }
-        Ok(Self { frame, batches: places })
+        Ok(Self { leader, frame, batches: places })
     }
 }
 
