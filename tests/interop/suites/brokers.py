@@ -1,6 +1,7 @@
 """Broker processes on loopback, each with a directory of its own."""
 
 import os
+import random
 import re
 import signal
 import socket
@@ -8,7 +9,7 @@ import subprocess
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -24,7 +25,7 @@ def wait_until(what: str, condition: Callable[[], object]) -> None:
 
 
 class Broker(ABC):
-    """A single node with id 1. It keeps its port and its data when it is started again."""
+    """A node, by default alone and with id 1. It keeps its port and its data over restarts."""
 
     process: subprocess.Popen[bytes]
 
@@ -52,11 +53,14 @@ class Broker(ABC):
             )
 
     def start(self) -> None:
+        self.spawn()
+        self.wait_until_ready()
+
+    def wait_until_ready(self) -> None:
         def ready() -> bool:
             self.check_alive()
             return self.is_ready(self.log.read_text())
 
-        self.spawn()
         wait_until("the broker is ready", ready)
 
     def check_alive(self) -> None:
@@ -69,9 +73,11 @@ class Broker(ABC):
 
 
 class Ottla(Broker):
+    identity: tuple[str, ...] = ("node.id=1",)
+
     def spawn(self) -> None:
         settings = [f"listeners=PLAINTEXT://{self.address}", f"log.dirs={self.data}"]
-        settings += ["node.id=1", "num.shards=3"]
+        settings += [*self.identity, "num.shards=3"]
         self.run([os.environ["OTTLA_BIN"], "start", *(f"--override={one}" for one in settings)])
 
     def is_ready(self, log: str) -> bool:
@@ -79,6 +85,16 @@ class Ottla(Broker):
         if found:
             self.port = int(found[1])
         return found is not None
+
+
+class Member(Ottla):
+    """One of several nodes, which the others reach at its only listener."""
+
+    def __init__(self, directory: Path, node_id: int, ports: dict[int, int]) -> None:
+        super().__init__(directory)
+        self.port = ports[node_id]
+        voters = ",".join(f"{id}@127.0.0.1:{port}" for id, port in ports.items())
+        self.identity = (f"node.id={node_id}", f"controller.quorum.voters={voters}")
 
 
 class Kafka(Broker):
@@ -111,3 +127,31 @@ def running(kind: type[Broker]) -> Iterator[Broker]:
             broker.check_alive()
         finally:
             broker.stop(signal.SIGKILL)
+
+
+def reserve_port(stack: ExitStack) -> int:
+    """A port below those that the system picks. The UDP port of its number serves as a lock."""
+    for port in random.sample(range(20_000, 32_000), 100):
+        with suppress(OSError):
+            stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+            return port
+    raise AssertionError("no loopback port is free")
+
+
+@contextmanager
+def three_running() -> Iterator[dict[int, Member]]:
+    """A fresh cluster of Ottla, whose nodes must all run at the end of the block."""
+    with ExitStack() as stack:
+        ports = {id: reserve_port(stack) for id in (1, 2, 3)}
+        nodes = {}
+        for id in ports:
+            directory = stack.enter_context(TemporaryDirectory(prefix="ottla-interop-"))
+            nodes[id] = Member(Path(directory), id, ports)
+            nodes[id].spawn()
+            stack.callback(nodes[id].stop, signal.SIGKILL)
+        for node in nodes.values():
+            node.wait_until_ready()
+        yield nodes
+        for node in nodes.values():
+            node.check_alive()
