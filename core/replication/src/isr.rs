@@ -152,3 +152,91 @@ impl Follower {
         (self.has_lapsed, self.is_closing_in, self.chased) = (true, false, None);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MEMBER: BrokerId = BrokerId(2);
+    const OUTSIDER: BrokerId = BrokerId(3);
+    const LAG: Duration = Duration::from_secs(10);
+
+    fn run() -> RunId {
+        RunId::from_random(1)
+    }
+
+    fn marks(epoch_start: i64, high_watermark: i64) -> Marks {
+        Marks { epoch_start: Offset(epoch_start), high_watermark: Offset(high_watermark) }
+    }
+
+    /// The member holds 100 records.
+    fn isr() -> Isr {
+        let follower = |is_member| Follower {
+            run: Some(run()),
+            is_member,
+            is_active: true,
+            ..Follower::default()
+        };
+        let followers = [(MEMBER, follower(true)), (OUTSIDER, follower(false))].into();
+        let mut isr = Isr { followers, ..Isr::default() };
+        isr.handle_holds(MEMBER, run(), Offset(100), marks(0, 0));
+        isr
+    }
+
+    #[test]
+    fn a_follower_at_a_new_leaders_lagging_watermark_does_not_join() {
+        let mut isr = isr();
+        isr.handle_holds(OUTSIDER, run(), Offset(40), marks(50, 40));
+        assert!(!isr.propose(marks(50, 40)));
+
+        isr.handle_holds(OUTSIDER, run(), Offset(50), marks(50, 40));
+        assert!(isr.propose(marks(50, 40)));
+    }
+
+    #[test]
+    fn a_follower_is_waited_for_from_the_moment_that_it_is_proposed() {
+        let mut isr = isr();
+        isr.handle_holds(OUTSIDER, run(), Offset(60), marks(0, 60));
+        assert_eq!(isr.ceiling(), Offset(100));
+
+        assert!(isr.propose(marks(0, 60)));
+        assert_eq!(isr.ceiling(), Offset(60));
+    }
+
+    #[test]
+    fn a_member_is_waited_for_until_an_image_shows_that_it_has_left() {
+        let mut isr = isr();
+        isr.handle_paused(MEMBER);
+        assert!(isr.propose(marks(0, 100)));
+        assert_eq!(isr.proposal().unwrap().leaving, [MEMBER]);
+        assert_eq!(isr.ceiling(), Offset(100));
+    }
+
+    #[test]
+    fn a_follower_that_stays_one_step_behind_is_waited_for() {
+        let mut isr = isr();
+        isr.handle_holds(OUTSIDER, run(), Offset(10), marks(0, 20));
+        isr.handle_holds(OUTSIDER, run(), Offset(20), marks(0, 30));
+        assert!(!isr.propose(marks(0, 30)));
+        assert_eq!(isr.ceiling(), Offset(20));
+    }
+
+    #[test]
+    fn an_earlier_runs_progress_counts_for_nothing() {
+        let mut isr = isr();
+        isr.handle_holds(OUTSIDER, RunId::from_random(2), Offset(100), marks(0, 100));
+        assert!(!isr.propose(marks(0, 100)));
+    }
+
+    #[test]
+    fn a_member_lapses_only_if_it_stays_short_of_one_end_for_the_whole_limit() {
+        let (mut isr, at) = (isr(), |steps: u32| Instant(LAG * steps));
+        isr.check_lag(Offset(110), at(0), LAG);
+        isr.handle_holds(MEMBER, run(), Offset(110), marks(0, 100));
+        isr.check_lag(Offset(120), at(1), LAG);
+        assert!(!isr.propose(marks(0, 110)));
+
+        isr.check_lag(Offset(130), at(2), LAG);
+        assert!(isr.propose(marks(0, 110)));
+    }
+}

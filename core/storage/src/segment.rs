@@ -141,3 +141,73 @@ impl Segment {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ottla_wire::{BatchBuilder, Compression};
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
+    use super::*;
+
+    const BASE: Offset = Offset(100);
+    const NOW: Timestamp = Timestamp(5);
+
+    /// A batch of two records for each timestamp.
+    fn batches(timestamps: &[i64]) -> Vec<BatchHeader> {
+        let batch = |(place, timestamp): (i64, &i64)| {
+            let mut builder = BatchBuilder::new(Compression::None);
+            (0..2).for_each(|_| builder.push(Timestamp(*timestamp), None, None, &[]));
+            let header = BatchHeader::parse(&builder.finish(None)).unwrap();
+            BatchHeader { base_offset: BASE + 2 * place, ..header }
+        };
+        (0..).zip(timestamps).map(batch).collect()
+    }
+
+    fn extend(segment: &mut Segment, batches: &[BatchHeader], interval: u64) {
+        batches.iter().for_each(|batch| segment.append(batch, interval, NOW));
+    }
+
+    /// Moves the indexes' entries to the ends of their files.
+    fn store(segment: &mut Segment, files: &mut [Vec<u8>; 2]) {
+        let (offsets, times) = (segment.offsets.unstored(), segment.times.unstored());
+        files[0].truncate(segment.offsets.stored_len() as usize);
+        files[1].truncate(segment.times.stored_len() as usize);
+        segment.offsets.handle_stored(&offsets);
+        segment.times.handle_stored(&times);
+        files[0].extend(offsets);
+        files[1].extend(times);
+    }
+
+    proptest! {
+        #[test]
+        fn a_shortened_segment_is_as_if_the_rest_had_never_been_appended(
+            timestamps in vec(0..50i64, 2..40),
+            interval in 0..400u64,
+            (stored, kept) in any::<(Index, Index)>(),
+            is_sealed: bool,
+        ) {
+            let batches = batches(&timestamps);
+            let (stored, kept) = (stored.index(batches.len()), 1 + kept.index(batches.len() - 1));
+            let (mut segment, mut files) = (Segment::new(BASE), Default::default());
+            extend(&mut segment, &batches[..stored], interval);
+            store(&mut segment, &mut files);
+            extend(&mut segment, &batches[stored..], interval);
+            if is_sealed {
+                segment.seal();
+            }
+
+            let from = segment.rewind(batches[kept].base_offset, &files[0], &files[1]);
+            let next = from.position as usize / batches[0].len;
+            segment.end = batches[next].base_offset;
+            extend(&mut segment, &batches[next..kept], interval);
+            store(&mut segment, &mut files);
+
+            let (mut expected, mut expected_files) = (Segment::new(BASE), Default::default());
+            extend(&mut expected, &batches[..kept], interval);
+            store(&mut expected, &mut expected_files);
+            prop_assert_eq!((segment, files), (expected, expected_files));
+        }
+    }
+}
