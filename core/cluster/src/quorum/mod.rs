@@ -251,13 +251,15 @@ impl Quorum {
     }
 
     /// Voters take turns, so that they do not split the vote. These are trials, which do no harm to
-    /// a leader that others hear from.
+    /// a leader that others hear from. A vote alone does not end them: two turns may collide, and
+    /// the loser's higher term then deposes the winner.
     async fn campaign_early(self: Rc<Self>) {
         let (voters, vote) = (self.members().voter_ids(), self.metrics.borrow_watched().vote);
         let Some(turn) = voters.iter().position(|id| *id == self.own) else { return };
         self.io.sleep(EARLY_CAMPAIGN_PAUSE * (1 + turn as u32)).await;
         for attempt in 1..=EARLY_CAMPAIGNS {
-            if self.metrics.borrow_watched().vote != vote {
+            let latest = self.metrics.borrow_watched().vote;
+            if latest != vote && latest.committed {
                 return;
             }
             _ = self.raft.trigger().elect(true).await;
