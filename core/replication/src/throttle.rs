@@ -26,9 +26,21 @@ pub(crate) struct Throttle {
     pace: Pace,
 }
 
-/// When the bytes that have been let through are paid for.
+/// When bytes were last let through, and how many were then unpaid. The debt is not kept as a time,
+/// so that a new rate applies to it at once.
 #[derive(Default)]
-pub(crate) struct Pace(Cell<Option<Instant>>);
+pub(crate) struct Pace(Cell<Option<(Instant, f64)>>);
+
+impl Pace {
+    fn due(&self, rate: f64) -> Option<Instant> {
+        self.0.get().map(|(since, bytes)| since + Duration::from_secs_f64(bytes / rate))
+    }
+
+    fn charge(&self, bytes: usize, rate: f64, now: Instant) {
+        let left = |(since, owed): (Instant, f64)| owed - (now - since).as_secs_f64() * rate;
+        self.0.set(Some((now, self.0.get().map_or(0.0, left).max(0.0) + bytes as f64)));
+    }
+}
 
 impl Throttle {
     pub(crate) fn new(shards: usize) -> Throttle {
@@ -43,7 +55,8 @@ impl Throttle {
     /// lifted meanwhile.
     pub(crate) async fn wait(&self, leader: &Leader, follower: BrokerId, link: &Pace) {
         let io = leader.io();
-        let due = || self.limits(leader, follower, link).filter_map(|(pace, _)| pace.0.get()).max();
+        let due =
+            || self.limits(leader, follower, link).filter_map(|(pace, rate)| pace.due(rate)).max();
         while let Some(due) = due().filter(|due| *due > io.now()) {
             probe!("replica throttled");
             io.sleep_until(due.min(io.now() + Duration::from_secs(1))).await;
@@ -52,18 +65,18 @@ impl Throttle {
 
     pub(crate) fn charge(&self, leader: &Leader, follower: BrokerId, link: &Pace, bytes: usize) {
         let now = leader.io().now();
-        for (Pace(due), rate) in self.limits(leader, follower, link) {
-            let seconds = (bytes * self.shards) as f64 / rate.max(1) as f64;
-            due.set(Some(due.get().unwrap_or(now).max(now) + Duration::from_secs_f64(seconds)));
+        for (pace, rate) in self.limits(leader, follower, link) {
+            pace.charge(bytes, rate, now);
         }
     }
 
+    /// Each pace that applies, with this shard's part of its rate.
     fn limits<'a>(
         &'a self,
         leader: &Leader,
         follower: BrokerId,
         link: &'a Pace,
-    ) -> impl Iterator<Item = (&'a Pace, u64)> + use<'a> {
+    ) -> impl Iterator<Item = (&'a Pace, f64)> + use<'a> {
         let (rates, config) = (self.rates.borrow(), leader.log().config());
         let (index, applies) = (leader.log().partition().index, !leader.isr().is_member(follower));
         let sending =
@@ -73,6 +86,8 @@ impl Throttle {
             .get(&follower)
             .filter(|_| config.throttled_followers.contains(index, follower));
         let limits = [sending.map(|rate| (&self.pace, rate)), taking.map(|rate| (link, *rate))];
-        limits.into_iter().flatten().filter(move |_| applies)
+        let shards = self.shards as f64;
+        let limits = limits.into_iter().flatten().filter(move |_| applies);
+        limits.map(move |(pace, rate)| (pace, rate.max(1) as f64 / shards))
     }
 }
