@@ -28,6 +28,9 @@ pub(crate) async fn run<L: Ledger>(
 
 /// A read that meets damage reports it, so the outcome is of no interest here.
 async fn scrub<L: Ledger>(log: &Rc<Log<L>>) {
+    // A quiet log's batches could stay cached for ever, and its files would never be read.
+    let settled = log.tail.borrow().settled();
+    log.tail.borrow_mut().evict_below(settled);
     let limits = ReadLimits { end: log.watermark(), max_bytes: STEP_BYTES, oversize_first: true };
     let mut offset = log.start();
     while offset < limits.end
