@@ -4,6 +4,8 @@ mod commands;
 mod driver;
 mod host;
 mod logging;
+mod quorum;
+mod settings;
 mod start;
 
 use std::process::ExitCode;
@@ -18,6 +20,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Run a node
     Start(start::Start),
+    /// Work on a stopped node's metadata quorum
+    #[command(subcommand)]
+    Quorum(quorum::Quorum),
     #[command(flatten)]
     Client(commands::Command),
 }
@@ -25,6 +30,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Start(start) => start.run(),
+        Command::Quorum(quorum) => quorum.run(),
         Command::Client(command) => commands::run(command),
     };
     match outcome {

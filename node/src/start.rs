@@ -1,27 +1,21 @@
 //! `ottla start`.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::{fs, panic, process};
+use std::{panic, process};
 
-use anyhow::Context;
 use ottla_broker::{Setup, Shard};
 use ottla_config::NodeConfig;
 use ottla_machine::{Effect, Input, Instant, Now};
 
 use crate::driver::{self, Endpoint, Listener, Peers, Resources};
+use crate::settings::Settings;
 use crate::{host, logging};
 
 #[derive(clap::Args)]
 pub(crate) struct Start {
-    /// A Kafka server.properties; without one, the defaults serve 127.0.0.1:9092
-    #[arg(value_name = "server.properties")]
-    file: Option<PathBuf>,
-
-    /// Set one setting, over the file's value; may be repeated
-    #[arg(long = "override", value_name = "KEY=VALUE")]
-    overrides: Vec<String>,
+    #[command(flatten)]
+    settings: Settings,
 
     /// Found a new cluster if the data directories are blank
     #[arg(long)]
@@ -42,7 +36,9 @@ impl Start {
         abort_on_panic();
         logging::start()?;
         let max_descriptors = host::raise_descriptor_limit();
-        let mut config = self.load_config()?;
+        let mut config = self.settings.load()?;
+        config.join(&self.join)?;
+        config.check_seeds()?;
         let listeners = bind(&mut config)?;
 
         let peers = peers(&config);
@@ -50,23 +46,6 @@ impl Start {
         let Start { new_cluster, accept_loss, .. } = self;
         let setup = Arc::new(Setup { config, new_cluster, accept_loss });
         driver::run(resources, move |id, seed, now| Shard::new(id, setup.clone(), seed, now))
-    }
-
-    fn load_config(&self) -> anyhow::Result<NodeConfig> {
-        let file = self.file.as_ref().map(|path| {
-            let contents =
-                fs::read(path).with_context(|| format!("cannot read the settings in {path:?}"))?;
-            anyhow::Ok((path.to_string_lossy(), contents))
-        });
-        let file = file.transpose()?;
-        let file = file.as_ref().map(|(name, contents)| (&**name, &**contents));
-        let (mut config, warnings) = NodeConfig::load(file, &self.overrides, &host::describe())?;
-        for warning in warnings {
-            tracing::warn!("{warning}");
-        }
-        config.join(&self.join)?;
-        config.check_seeds()?;
-        Ok(config)
     }
 }
 
@@ -97,7 +76,7 @@ fn peers(config: &NodeConfig) -> BTreeMap<String, Peers> {
 }
 
 /// A panic is a broken invariant. No thread may go on from one, not even to run destructors.
-fn abort_on_panic() {
+pub(crate) fn abort_on_panic() {
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         report(panic);

@@ -16,6 +16,7 @@ mod door;
 mod intake;
 mod listeners;
 mod partitions;
+mod rebuild;
 mod routing;
 mod siblings;
 mod start;
@@ -56,6 +57,15 @@ impl Shard {
             _ => io.spawn(broker::run(io.clone(), setup, parts.clone())),
         }
         Shard { executor, parts: Rc::downgrade(&parts) }
+    }
+
+    /// A control shard that needs no others. It describes a stopped node's metadata log, makes that
+    /// node the whole quorum if that `is_confirmed`, and exits.
+    pub fn rebuilding_quorum(config: NodeConfig, is_confirmed: bool, seed: [u8; 32], now: Now) -> Shard {
+        let executor = Executor::new(ShardId::CONTROL, seed, now);
+        let io = executor.io().clone();
+        executor.io().spawn(async move { io.exit(rebuild::run(&io, &config, is_confirmed).await) });
+        Shard { executor, parts: Weak::new() }
     }
 
     /// See [`Executor::handle`].

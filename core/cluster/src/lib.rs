@@ -28,4 +28,5 @@ pub use partition::{Doubt, LogReport, Partition, Reassignment};
 pub use peers::{Hello, PeerError, dial};
 pub use quorum::SeatChange;
 pub use record::{Assignment, Record, SettingsOwner};
+pub use store::{Survivor, rebuild_quorum};
 pub use view::{MemberView, QuorumView};

@@ -70,7 +70,14 @@ impl Uplink {
             return uplink;
         }
         let cluster = Some(host.image().cluster_id());
-        let hello = Hello { cluster, node: host.id, run: host.run, shard: shard.0, to: Some(run) };
+        let hello = Hello {
+            cluster,
+            lineage: None,
+            node: host.id,
+            run: host.run,
+            shard: shard.0,
+            to: Some(run),
+        };
         let line = Rc::<Line>::default();
         let _flow = host.io.spawn_owned(line.clone().keep_up(host.clone(), leader, hello));
         let uplink = Rc::new(Uplink { line, _flow });

@@ -9,6 +9,7 @@ mod operation;
 mod placement;
 mod producer_ids;
 mod reassignments;
+mod rebuild;
 mod replicas;
 mod room;
 mod settings;
@@ -32,6 +33,7 @@ pub use self::operation::{AnyOperation, CatchUp, Decision, Operation};
 pub use self::placement::automatic_replication_factor;
 pub use self::producer_ids::AllocateProducerIds;
 pub use self::reassignments::ReassignPartitions;
+pub(crate) use self::rebuild::after_rebuild;
 pub use self::replicas::{IsrChange, ReplicaReport, ReportReplicas};
 pub use self::settings::{AlterSettings, Resource};
 pub use self::topics::{

@@ -32,7 +32,7 @@ async fn join(state: &State) -> Result<(), OpenError> {
         tracing::info!(cluster = %founding.cluster, "this node now belongs to a cluster");
         store.change(Change::Found(founding.clone()));
         store.flush().await;
-        peers.handle_joined(founding.cluster);
+        peers.handle_joined(&founding);
     } else {
         check_seeds(state).await?;
     }
@@ -87,7 +87,7 @@ fn found(state: &State) -> Option<Founding> {
     let is_founder = voters.keys().next() == Some(&state.peers.own.id);
     (is_founder && nodes.len() == voters.len()).then(|| {
         probe!("cluster founded by several nodes");
-        Founding { cluster: ClusterId::from_random(state.io.random()), voters }
+        Founding { cluster: ClusterId::from_random(state.io.random()), lineage: 0, voters }
     })
 }
 

@@ -54,8 +54,8 @@ impl Member {
         let (id, address) = (store.contents().owner, node.quorum_address());
         let own = Identity { id, run: RunId::from_random(io.random()), address };
         let peers = Peers::new(io, own, node.cluster.session_timeout);
-        let founded = store.contents().founding.as_ref().map(|founding| founding.cluster);
-        peers.cluster.set(founded.or(options.cluster));
+        peers.cluster.set(options.cluster);
+        store.contents().founding.iter().for_each(|founding| peers.handle_joined(founding));
         let state = Rc::new(State {
             io: io.clone(),
             sessions: Rc::new(Sessions::new(io, node.cluster.session_timeout)),

@@ -24,6 +24,11 @@ impl Member {
             (Some(theirs), Some(ours)) if theirs != ours => {
                 Err(format!("its data is of cluster {theirs}, and this is cluster {ours}"))
             }
+            _ if hello.lineage.zip(state.peers.lineage.get()).is_some_and(|(a, b)| a != b) => {
+                Err("the quorum has been rebuilt on one of the two; on the other, remove the \
+                     directory `metadata` and start with --join"
+                    .to_owned())
+            }
             _ => Ok(()),
         };
         let welcome = check_cluster();

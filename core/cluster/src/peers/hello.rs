@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 pub struct Hello {
     /// `None` from a blank node.
     pub cluster: Option<ClusterId>,
+    /// Of the quorum. Only control shards give it, and only once they have joined.
+    pub lineage: Option<u64>,
     pub node: BrokerId,
     pub run: RunId,
     pub shard: usize,

@@ -16,6 +16,7 @@ use ottla_wire::ClusterId;
 
 pub use self::hello::{Hello, PeerError, dial};
 pub(crate) use self::message::*;
+use crate::store::Founding;
 
 /// One link to each address, made on first use.
 pub(crate) struct Peers {
@@ -23,6 +24,7 @@ pub(crate) struct Peers {
     pub(crate) own: Identity,
     /// `None` for as long as this node is blank.
     pub(crate) cluster: Cell<Option<ClusterId>>,
+    pub(crate) lineage: Cell<Option<u64>>,
     pub(crate) timeout: Duration,
     lines: RefCell<BTreeMap<String, (Rc<Line>, Flow)>>,
     calls: Cell<u64>,
@@ -43,8 +45,8 @@ pub(crate) struct Outbox<T> {
 
 impl Peers {
     pub(crate) fn new(io: &Io, own: Identity, timeout: Duration) -> Rc<Peers> {
-        let (cluster, lines, calls) = Default::default();
-        Rc::new(Peers { io: io.clone(), own, cluster, timeout, lines, calls })
+        let (cluster, lineage, lines, calls) = Default::default();
+        Rc::new(Peers { io: io.clone(), own, cluster, lineage, timeout, lines, calls })
     }
 
     /// A link that misses a deadline is closed, which ends the calls on it that have none.
@@ -74,8 +76,9 @@ impl Peers {
     }
 
     /// The links that are open were made in a blank node's name.
-    pub(crate) fn handle_joined(&self, cluster: ClusterId) {
-        self.cluster.set(Some(cluster));
+    pub(crate) fn handle_joined(&self, founding: &Founding) {
+        self.cluster.set(Some(founding.cluster));
+        self.lineage.set(Some(founding.lineage));
         let addresses: Vec<_> = self.lines.borrow().keys().cloned().collect();
         addresses.iter().for_each(|address| self.hang_up(address, LinkError::Closed.into()));
     }
@@ -105,7 +108,8 @@ impl Peers {
 
     async fn carry(&self, address: &str, line: &Line) -> PeerError {
         let (cluster, node, run) = (self.cluster.get(), self.own.id.node, self.own.run);
-        let hello = Hello { cluster, node, run, shard: ShardId::CONTROL.0, to: None };
+        let lineage = self.lineage.get();
+        let hello = Hello { cluster, lineage, node, run, shard: ShardId::CONTROL.0, to: None };
         let link = match dial(&self.io, address, &hello, self.timeout).await {
             Ok(link) => link,
             Err(error) => return error,

@@ -91,6 +91,8 @@ pub(crate) enum Seat {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Founding {
     pub(crate) cluster: ClusterId,
+    /// Drawn anew when the quorum is rebuilt. Members of different lineages do not talk.
+    pub(crate) lineage: u64,
     pub(crate) voters: BTreeMap<VoterId, Seating>,
 }
 
@@ -189,7 +191,7 @@ impl Contents {
     }
 
     fn found(&mut self, founding: Founding) {
-        let Founding { cluster, voters: all } = founding.clone();
+        let Founding { cluster, voters: all, .. } = founding.clone();
         assert!(self.founding.replace(founding).is_none(), "a node joins one cluster");
         self.vote.candidate = *all.keys().next().expect("a cluster has a founder");
         self.vote.elected = all.keys().eq([&self.owner]);

@@ -3,6 +3,7 @@
 mod contents;
 mod files;
 mod layout;
+mod rebuild;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::future::pending;
@@ -18,6 +19,7 @@ use tokio::sync::Mutex;
 pub(crate) use self::contents::*;
 use self::files::{Directory, Files};
 use self::layout::Opening;
+pub use self::rebuild::{Survivor, rebuild_quorum};
 use crate::{OpenError, OpenOptions};
 
 /// On a full disk, a snapshot is tried this often, since it may give room back.
@@ -218,7 +220,7 @@ fn found_alone(io: &Io, node: &NodeConfig, owner: VoterId) -> Change {
     let cluster = ClusterId::from_random(io.random());
     tracing::info!(%cluster, "founded a new cluster");
     let seating = Seating { address: node.quorum_address(), may_vote: true, seat: Seat::Automatic };
-    Change::Found(Founding { cluster, voters: [(owner, seating)].into() })
+    Change::Found(Founding { cluster, lineage: 0, voters: [(owner, seating)].into() })
 }
 
 impl State {
