@@ -16,7 +16,7 @@ use ottla_wire::Offset;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::contents::{Contents, INDEX_WRITE_ENTRIES};
+use crate::contents::Contents;
 use crate::directory::{Condition, Directory, Offline};
 use crate::folder::LogId;
 use crate::journal::BootId;
@@ -187,13 +187,13 @@ pub(crate) async fn run<L: Ledger>(directory: Rc<Directory<L>>) -> Result<(), Of
 
 async fn take<L: Ledger>(directory: &Directory<L>) -> Result<(), Offline> {
     probe!("checkpoint");
-    let Directory { io, checkpoints, .. } = directory;
+    let Directory { io, checkpoints, limits, .. } = directory;
     // All that the old generation holds was appended before this, so the snapshots cover it.
     let generation = directory.journal.rotate();
     let mut changed = directory.logs();
     changed.retain(|log| log.checkpoint.has_changes.take());
 
-    let active_entries = if checkpoints.is_last.get() { 1 } else { INDEX_WRITE_ENTRIES };
+    let active_entries = if checkpoints.is_last.get() { 1 } else { limits.index_entries };
     let index_files = join_all(changed.iter().map(|log| write_indexes(log, active_entries))).await;
     let (ends, active_bases): (Vec<_>, Vec<_>) = changed.iter().map(snapshot).unzip();
     commit::sync_segments(directory, &ends, index_files).await?;

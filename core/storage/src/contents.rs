@@ -21,9 +21,6 @@ pub trait Ledger: Clone + Default + Serialize + DeserializeOwned + Send + 'stati
     fn record(&mut self, batch: &BatchHeader, now: Timestamp);
 }
 
-/// Fewer new index entries than this ride in the checkpoint, and spare it two files to sync.
-pub(crate) const INDEX_WRITE_ENTRIES: usize = 32;
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Contents<L> {
     /// Never empty. The last is the active one, and has no file while it has no batch.

@@ -22,6 +22,8 @@ pub(crate) struct Limits {
     pub(crate) checkpoint_bytes: u64,
     /// Kept aside on disk, for what is unwritten when the disk fills.
     pub(crate) reserve_bytes: u64,
+    /// See [`index_entries`].
+    pub(crate) index_entries: usize,
 }
 
 impl Limits {
@@ -37,6 +39,7 @@ impl Limits {
             unwritten_bytes,
             checkpoint_bytes: 4 * journal_bytes,
             reserve_bytes: memory_share.max(64 * KIB).min(disk_share),
+            index_entries: index_entries(config),
         }
     }
 
@@ -44,6 +47,11 @@ impl Limits {
     pub(crate) fn initial_journal_bytes(&self) -> u64 {
         self.journal_bytes.min(MIB)
     }
+}
+
+/// Fewer new index entries than this ride in the checkpoint, and spare it two files to sync.
+pub(crate) fn index_entries(config: &NodeConfig) -> usize {
+    (config.journal_bytes / MIB).clamp(16, 128) as usize
 }
 
 /// What one shard keeps of written batches, for readers that follow a log.

@@ -61,13 +61,14 @@ pub struct AdmittedBatch {
 #[derive(Debug)]
 pub struct Admission {
     produce_version: i16,
+    request_bytes: usize,
     now: Timestamp,
     inflated_bytes: usize,
 }
 
 impl Admission {
-    pub fn new(produce_version: i16, now: Timestamp) -> Admission {
-        Admission { produce_version, now, inflated_bytes: 0 }
+    pub fn new(produce_version: i16, request_bytes: usize, now: Timestamp) -> Admission {
+        Admission { produce_version, request_bytes, now, inflated_bytes: 0 }
     }
 
     /// Inflates a batch, unless those before it have used up what a request may take.
@@ -90,15 +91,19 @@ impl Admission {
     }
 }
 
-/// Checks the `records` field of one partition of a Produce request, and copies its batch, in the
+/// Checks the `records` field of one partition of a Produce request, and gives its batch in the
 /// codec that the topic asks for.
+///
+/// A batch that is most of its request keeps the request's buffer, if nothing else shares that. Any
+/// other is copied, so that it does not hold its neighbours in memory.
 pub fn admit(
-    records: &Bytes,
+    mut records: Bytes,
     request: &mut Admission,
     policy: &BatchPolicy,
 ) -> Result<AdmittedBatch, Rejection> {
-    let Admission { produce_version, now, .. } = *request;
-    let batch = only_batch(records)?;
+    let Admission { produce_version, request_bytes, now, .. } = *request;
+    records.truncate(only_batch(&records)?.len());
+    let batch = &records[..];
     let parsed = BatchHeader::parse(batch);
     let is_zstd = parsed.is_ok_and(|header| header.compression == Compression::Zstd);
     if is_zstd && produce_version < FIRST_ZSTD_PRODUCE_VERSION {
@@ -116,15 +121,17 @@ pub fn admit(
     let mut header = sent;
     header.compression = policy.compression.unwrap_or(sent.compression);
     header.timestamp_type = policy.timestamp_type;
-    let mut bytes =
+    let recompressed =
         request.with_inflated(sent.compression, &batch[BATCH_HEADER_BYTES..], |records| {
             header.max_timestamp = check_records(&sent, records, now, policy)?;
-            if header.compression == sent.compression {
-                Ok(BytesMut::from(batch))
-            } else {
-                recompress(header.compression, records, policy)
-            }
+            let is_other_codec = header.compression != sent.compression;
+            is_other_codec.then(|| recompress(header.compression, records, policy)).transpose()
         })??;
+    let mut bytes = match recompressed {
+        Some(bytes) => bytes,
+        None if 2 * batch.len() > request_bytes => BytesMut::from(records),
+        None => BytesMut::from(batch),
+    };
     header.len = bytes.len();
     // A batch that takes the broker's time is sealed once, when it is stamped.
     if header != sent && header.timestamp_type == TimestampType::CreateTime {

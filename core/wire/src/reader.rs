@@ -9,6 +9,9 @@ pub const READ_AHEAD_BYTES: usize = 8 * 1024;
 /// The most that is allocated on a frame's word alone. Beyond it, buffers grow as bytes arrive.
 const TRUSTED_BYTES: usize = 2 * 1024 * 1024;
 
+/// A frame this long does not share its buffer with the next, so it can be changed in place.
+const UNSHARED_BYTES: usize = 8 * READ_AHEAD_BYTES;
+
 const LENGTH_BYTES: usize = 4;
 
 /// The bytes that have arrived on a connection and are not yet part of a whole frame.
@@ -37,7 +40,11 @@ impl FrameReader {
             return None;
         }
         self.buffer.advance(LENGTH_BYTES);
-        Some(self.buffer.split_to(len).freeze())
+        let frame = self.buffer.split_to(len);
+        if len >= UNSHARED_BYTES && self.buffer.len() <= READ_AHEAD_BYTES {
+            self.buffer = BytesMut::from(&self.buffer[..]);
+        }
+        Some(frame.freeze())
     }
 
     /// The buffer, with spare capacity to read into. Give it back to [`FrameReader::restore`].

@@ -100,7 +100,7 @@ fn read(batch: &Bytes) -> Result<Vec<Record>, BatchError> {
 }
 
 fn store(batch: &Bytes, policy: &BatchPolicy) -> Result<(BatchHeader, Bytes), Rejection> {
-    Ok(admit(batch, &mut Admission::new(VERSION, NOW), policy)?.stamp(
+    Ok(admit(batch.clone(), &mut Admission::new(VERSION, 0, NOW), policy)?.stamp(
         Offset(100),
         LeaderEpoch(3),
         NOW,
@@ -229,8 +229,11 @@ fn a_piece_of_a_second_batch_is_dropped() {
 #[test]
 fn zstd_needs_produce_version_seven() {
     let code = |version| {
-        let admitted =
-            admit(&batch_at(Compression::Zstd, &[1]), &mut Admission::new(version, NOW), &policy());
+        let admitted = admit(
+            batch_at(Compression::Zstd, &[1]),
+            &mut Admission::new(version, 0, NOW),
+            &policy(),
+        );
         admitted.err().map(|rejection| rejection.error.code)
     };
     assert_eq!((code(6), code(7)), (Some(ErrorCode::UnsupportedCompressionType), None));
@@ -379,11 +382,24 @@ fn a_request_of_many_bombs_is_not_inflated_to_its_end() {
     let mut builder = BatchBuilder::new(Compression::Zstd);
     builder.push(NOW, None, Some(&vec![0; MAX_INFLATED_BYTES]), &[]);
     let (bomb, harmless) = (builder.finish(None), batch_at(Compression::Zstd, &[1]));
-    let mut request = Admission::new(VERSION, NOW);
+    let mut request = Admission::new(VERSION, 0, NOW);
     for _ in 0..MAX_INFLATED_REQUEST_BYTES / MAX_INFLATED_BYTES {
-        assert!(admit(&harmless, &mut request, &policy()).is_ok());
-        assert!(admit(&bomb, &mut request, &policy()).is_err());
+        assert!(admit(harmless.clone(), &mut request, &policy()).is_ok());
+        assert!(admit(bomb.clone(), &mut request, &policy()).is_err());
     }
-    let refusal = admit(&harmless, &mut request, &policy()).unwrap_err();
+    let refusal = admit(harmless.clone(), &mut request, &policy()).unwrap_err();
     assert_eq!(refusal.error.code, ErrorCode::InvalidRecord);
+}
+
+#[test]
+fn only_a_batch_that_is_most_of_its_request_keeps_the_requests_buffer() {
+    let keeps_buffer = |other_bytes| {
+        let batch = Bytes::from(batch_at(Compression::None, &[1]).to_vec());
+        let (place, mut request) =
+            (batch.as_ptr(), Admission::new(VERSION, batch.len() + other_bytes, NOW));
+        let admitted = admit(batch, &mut request, &policy()).unwrap();
+        admitted.stamp(Offset(0), LeaderEpoch(0), NOW).1.as_ptr() == place
+    };
+    assert!(keeps_buffer(10));
+    assert!(!keeps_buffer(1000));
 }

@@ -17,6 +17,9 @@ const IMPROVEMENT: f64 = 1.03;
 /// A broker that still improves after this many more runs than were asked for is marked.
 const EXTRA_RUNS: u32 = 6;
 
+/// Linux hands freed memory back to a hypervisor two seconds later, which can stall the disk.
+const FREED_MEMORY_DELAY: Duration = Duration::from_secs(3);
+
 /// What one run gave, or the best of each figure over several.
 #[derive(Clone, Copy)]
 pub(crate) struct Figures {
@@ -98,7 +101,10 @@ fn once(broker: &Broker, workload: Workload, syncing: Syncing, limits: Limits) -
     if let Kind::Read = load.shape.kind {
         written(&load)?;
     }
-    machine::prime_page_cache(broker.home.path(), limits.bytes * 3 / 2)?;
+    match workload.is_latency() {
+        true => wait::sleep(FREED_MEMORY_DELAY)?,
+        false => machine::prime_page_cache(broker.home.path(), limits.bytes * 3 / 2)?,
+    }
     rustix::fs::sync();
     wait::ensure_not_interrupted()?;
 

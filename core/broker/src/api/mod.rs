@@ -104,6 +104,10 @@ pub(crate) fn start(
     let (key, version) = (header.request_api_key, header.request_api_version);
     let call =
         Call { broker: broker.clone(), version, listener, correlation_id: header.correlation_id };
+    // A large batch keeps the frame's buffer only if nothing else refers to it.
+    let client: String =
+        header.client_id.as_deref().unwrap_or_default().chars().take(100).collect();
+    drop(header);
     let started = match APIS.iter().find(|api| api.key as i16 == key) {
         Some(api) if api.versions.contains(&version) => {
             (api.start)(call, frame).map_err(|error| format!("sent a bad {:?}: {error}", api.key))
@@ -126,11 +130,7 @@ pub(crate) fn start(
             Err(()) => "sent a request of no known API".to_owned(),
         }),
     };
-    started.map_err(|reason| {
-        let client: String =
-            header.client_id.as_deref().unwrap_or_default().chars().take(100).collect();
-        Closing::Refused(format!("client {client:?} {reason}"))
-    })
+    started.map_err(|reason| Closing::Refused(format!("client {client:?} {reason}")))
 }
 
 /// Decodes a request whose handler does nothing before the requests ahead of it have ended.

@@ -32,14 +32,16 @@ struct Failure {
 
 /// Every batch is on its way before this returns, so pipelined requests keep their order.
 pub(super) fn start(call: Call, body: Bytes) -> Result<Started, WireError> {
+    let mut admission = Admission::new(call.version, body.len(), call.broker.io.wall_clock());
     let ProduceRequest { acks, mut topic_data, .. } = decode_body(body, call.version)?;
     let identity = |topic: &TopicProduceData| (topic.topic_id, topic.name.clone());
     repeats::merge_topics(&mut topic_data, identity, |topic| &mut topic.partition_data);
     let image = call.broker.image();
-    let mut admission = Admission::new(call.version, call.broker.io.wall_clock());
     let mut batches = Vec::new();
     let mut response = ProduceResponse::default();
     for TopicProduceData { name, topic_id, partition_data, .. } in topic_data {
+        // The name is copied so that only batches refer to the frame.
+        let name = StrBytes::from_string(String::from(&*StrBytes::from(name)));
         let topic = match call.version {
             ..13 => routing::by_name(&image, &name),
             13.. => routing::by_id(&image, topic_id),
@@ -55,9 +57,8 @@ pub(super) fn start(call: Call, body: Bytes) -> Result<Started, WireError> {
             ));
             PartitionProduceResponse::default().with_index(partition.index)
         });
-        // The name is copied so that the reply does not keep the whole frame in memory.
         let answer = TopicProduceResponse::default()
-            .with_name(StrBytes::from_string(name.to_string()).into())
+            .with_name(name.into())
             .with_topic_id(topic_id)
             .with_partition_responses(partitions.collect());
         response.responses.push(answer);
@@ -101,14 +102,13 @@ fn check(
         .config(route.partition.topic)
         .ok_or(ErrorCode::UnknownTopicOrPartition)?;
     let records = records.unwrap_or_default();
-    match admit(&records, admission, &config.batch) {
+    let has_header = only_batch(&records).is_ok_and(|batch| batch.len() >= BATCH_HEADER_BYTES);
+    match admit(records, admission, &config.batch) {
         Ok(batch) if batch.header().is_transactional => {
             let code = ErrorCode::TransactionalIdAuthorizationFailed;
             Err(ApiError::new(code, "Ottla has no transactions yet").into())
         }
-        Err(rejection) if !only_batch(&records).is_ok_and(|it| it.len() >= BATCH_HEADER_BYTES) => {
-            Err(Failure { rejection, log_start: None })
-        }
+        Err(rejection) if !has_header => Err(Failure { rejection, log_start: None }),
         batch => Ok((route, batch)),
     }
 }

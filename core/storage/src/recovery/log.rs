@@ -11,12 +11,12 @@ use ottla_wire::{BatchHeader, LeaderEpoch, Offset, Timestamp};
 use super::survey::{Folder, Origin};
 use super::{RecoveredLog, Recovery, StartError, with_room};
 use crate::checkpoint::Saved;
-use crate::contents::{Contents, INDEX_WRITE_ENTRIES};
+use crate::contents::Contents;
 use crate::layout::SegmentFile;
 use crate::log::Stage;
 use crate::scan::{Cursor, Interest, Scan, Visitor, WINDOW_BYTES};
 use crate::segment::Segment;
-use crate::{Ledger, LogSpec};
+use crate::{Ledger, LogSpec, limits};
 
 /// Gives the log, and the files that must be synced before it is checkpointed.
 pub(super) async fn restore<L: Ledger>(
@@ -252,7 +252,9 @@ impl Files<'_> {
                 }
             }
         }
-        for write in contents.index_writes(INDEX_WRITE_ENTRIES).collect::<Vec<_>>() {
+        for write in
+            contents.index_writes(limits::index_entries(self.recovery.config)).collect::<Vec<_>>()
+        {
             self.to_sync.extend(with_room(io, async || write.run(disk, &self.path).await).await?);
             contents.handle_index_written(&write);
         }

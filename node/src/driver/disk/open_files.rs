@@ -1,5 +1,6 @@
 //! A bounded cache of open files.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
@@ -41,9 +42,31 @@ pub(super) enum Access {
 
 #[derive(Default)]
 struct State {
-    /// In this order a directory is followed by all that is in it.
-    entries: BTreeMap<(FilePath, Access), Entry>,
+    entries: BTreeMap<Key, Entry>,
     has_closer: bool,
+}
+
+/// Ordered by the path's bytes, which is many times quicker than by its components. Paths that
+/// begin alike lie together.
+#[derive(Clone, Eq)]
+struct Key(FilePath, Access);
+
+impl Ord for Key {
+    fn cmp(&self, other: &Key) -> Ordering {
+        (self.0.as_os_str(), self.1).cmp(&(other.0.as_os_str(), other.1))
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Key) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Key) -> bool {
+        self.cmp(other).is_eq()
+    }
 }
 
 struct Entry {
@@ -59,7 +82,7 @@ impl OpenFiles {
     }
 
     pub(super) fn open(self: &Arc<Self>, path: &FilePath, access: Access) -> io::Result<Arc<File>> {
-        let key = (path.clone(), access);
+        let key = Key(path.clone(), access);
         let (used, unsynced) = (Instant::now(), access == Access::Write);
         if let Some(entry) = self.lock().entries.get_mut(&key) {
             (entry.used, entry.unsynced) = (used, unsynced);
@@ -83,7 +106,7 @@ impl OpenFiles {
     /// The descriptor that wrote to this path, if it is still open. The caller is about to sync it.
     pub(super) fn writer_to_sync(&self, path: &FilePath) -> Option<Arc<File>> {
         let mut state = self.lock();
-        let entry = state.entries.get_mut(&(path.clone(), Access::Write))?;
+        let entry = state.entries.get_mut(&Key(path.clone(), Access::Write))?;
         entry.unsynced = false;
         Some(entry.file.clone())
     }
@@ -92,8 +115,11 @@ impl OpenFiles {
     pub(super) fn forget(&self, path: &FilePath) {
         let opening = self.opening.write().expect(NOT_POISONED);
         let mut state = self.lock();
-        let from_path = state.entries.range((path.clone(), Access::Read)..).map(|(key, _)| key);
-        let keys: Vec<_> = from_path.take_while(|key| key.0.starts_with(path)).cloned().collect();
+        let from_path = state.entries.range(Key(path.clone(), Access::Read)..).map(|(key, _)| key);
+        let prefix = path.as_os_str().as_encoded_bytes();
+        let alike =
+            from_path.take_while(|key| key.0.as_os_str().as_encoded_bytes().starts_with(prefix));
+        let keys: Vec<_> = alike.filter(|key| key.0.starts_with(path)).cloned().collect();
         let forgotten: Vec<_> = keys.iter().map(|key| state.entries.remove(key)).collect();
         drop((state, opening, forgotten));
     }
