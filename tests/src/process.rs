@@ -88,7 +88,8 @@ impl Process {
         Ok(())
     }
 
-    fn signal(&mut self, signal: Signal) -> Result<()> {
+    /// Fails if the process has ended.
+    pub fn signal(&mut self, signal: Signal) -> Result<()> {
         // The id of a process that has been reaped may be another's by now.
         self.ensure_running()?;
         Ok(kill_process(Pid::from_child(&self.child), signal)?)

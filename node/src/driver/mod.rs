@@ -124,12 +124,17 @@ async fn supervise(
     [mut terminate, mut interrupt]: [Signal; 2],
 ) -> anyhow::Result<()> {
     let tell_control = |input| node.mailboxes[ShardId::CONTROL.0].post([Mail::Input(input)]);
-    let mut stopping = false;
+    let (mut stopping, mut is_interrupted) = (false, false);
     loop {
         let notice = tokio::select! {
             notice = notices.recv() => notice,
             _ = terminate.recv() => None,
-            _ = interrupt.recv() => None,
+            _ = interrupt.recv() => {
+                if std::mem::replace(&mut is_interrupted, true) {
+                    bail!("stopped at once by a second Ctrl-C; the next start recovers");
+                }
+                None
+            }
         };
         match notice {
             Some(Notice::Listen { listener, host, port }) => {
@@ -139,9 +144,8 @@ async fn supervise(
             Some(Notice::StopListening(listener)) => acceptor.close(&listener).await,
             Some(Notice::Ready) => acceptor.start()?,
             Some(Notice::Exit(outcome)) => return outcome.map_err(|line| anyhow!(line)),
-            None if stopping => {
-                bail!("stopped at once by a second signal; the next start recovers")
-            }
+            // `timeout` and others signal both the process and its group.
+            None if stopping => {}
             None => {
                 stopping = true;
                 tell_control(Input::Stop);
