@@ -24,7 +24,7 @@ use crate::layout::{self, SegmentFile};
 use crate::log::Stage;
 use crate::{Ledger, Log, commit, write_behind};
 
-const HEADER: Format = Format { magic: *b"OtCk", version: 1 };
+const HEADER: Format = Format { magic: *b"OtCk", version: 2 };
 const LOG: Format = Format { magic: *b"OtLg", version: 1 };
 
 /// A change waits no longer than this for a checkpoint.
@@ -41,6 +41,8 @@ pub(crate) struct StartHeader {
     pub(crate) shards: usize,
     /// Logs of a later incarnation were created since.
     pub(crate) metadata_version: u64,
+    /// Every journal file is durably at least this long.
+    pub(crate) journal_len: u64,
 }
 
 /// One log in a checkpoint.

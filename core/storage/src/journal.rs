@@ -1,8 +1,8 @@
 //! The journal: where one write makes the appends of many logs durable.
 //!
-//! A journal file is a sequence of rounds. Each is a [`Header`], then the batches that it lists,
-//! then zeros up to a whole block, so that no round shares a sector with an earlier one. Files are
-//! reused from the start, and a round counts only if it is of the generation that is looked for.
+//! A journal file is a sequence of rounds. Each is an [`Extent`], a [`Header`], the batches that it
+//! lists, and zeros up to a whole block, so that no round shares a sector with an earlier one. Files
+//! are reused from the start, and a round counts only if it is of the generation that is looked for.
 
 use std::cell::Cell;
 use std::path::Path;
@@ -20,6 +20,7 @@ use crate::limits::Limits;
 use crate::tail::Run;
 use crate::{Ledger, layout};
 
+const EXTENT: Format = Format { magic: *b"OtJx", version: 1 };
 const ROUND: Format = Format { magic: *b"OtJr", version: 1 };
 
 /// No round is longer, so recovery knows how far past a bad round the next could start.
@@ -37,6 +38,30 @@ pub(crate) struct BootId(pub(crate) u64);
 pub(crate) struct Generation {
     pub(crate) boot: BootId,
     pub(crate) sequence: u64,
+}
+
+/// How long the file durably was before a round was written. A shorter one is damaged.
+///
+/// Each round starts within the length that was stated before it, by the last round or by the start
+/// checkpoint. So a cut either falls short of a stated length, or spares the next statement. This
+/// is a frame of its own so that it can be read when the rest of its round is cut off.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Extent {
+    boot: BootId,
+    /// Of fixed width, so that a round's size is known before the file has grown for it.
+    file_len: [u8; 8],
+}
+
+impl Extent {
+    fn encode(boot: BootId, file_len: u64) -> Bytes {
+        EXTENT.encode(&Extent { boot, file_len: file_len.to_be_bytes() })
+    }
+
+    /// The length that the round at the start of these bytes states, whole or not.
+    pub(crate) fn stated(bytes: &[u8], boot: BootId) -> Option<u64> {
+        let (extent, _) = EXTENT.decode::<Extent>(bytes).ok()?;
+        (extent.boot == boot).then_some(u64::from_be_bytes(extent.file_len))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,12 +105,13 @@ impl Round {
         self.entries.is_empty()
     }
 
-    fn encode(self, generation: Generation) -> Vec<Bytes> {
+    fn encode(self, generation: Generation, file_len: u64) -> Vec<Bytes> {
         static ZEROS: [u8; BLOCK_BYTES] = [0; BLOCK_BYTES];
         let Round { entries, payload: mut chunks } = self;
         let payload_checksum =
             chunks.iter().fold(0, |sum, chunk| crc32c::crc32c_append(sum, chunk));
         chunks.insert(0, ROUND.encode(&Header { generation, entries, payload_checksum }));
+        chunks.insert(0, Extent::encode(generation.boot, file_len));
         let len: usize = chunks.iter().map(Bytes::len).sum();
         assert!(len <= MAX_ROUND_BYTES, "recovery relies on the bound");
         chunks.push(Bytes::from_static(&ZEROS[..len.next_multiple_of(BLOCK_BYTES) - len]));
@@ -104,7 +130,8 @@ pub(crate) struct StoredRound<'a> {
 
 impl StoredRound<'_> {
     pub(crate) fn decode(bytes: &[u8]) -> Result<StoredRound<'_>, FormatError> {
-        let (Header { generation, entries, payload_checksum }, rest) = ROUND.decode(bytes)?;
+        let (Extent { .. }, rest) = EXTENT.decode(bytes)?;
+        let (Header { generation, entries, payload_checksum }, rest) = ROUND.decode(rest)?;
         let payload_len = entries.iter().fold(0, |sum, entry| entry.len.saturating_add(sum));
         let payload = rest.get(..payload_len).ok_or(FormatError::Damaged)?;
         if crc32c::crc32c(payload) != payload_checksum {
@@ -164,22 +191,25 @@ pub(crate) async fn write<L: Ledger>(
     }
     let (generation, position) = (journal.generation.get(), journal.position.get());
     let file = &journal.files[(generation.sequence % 2) as usize];
-    let chunks = round.encode(generation);
+    let mut chunks = round.encode(generation, file.allocated.get());
     let end = position + chunks.iter().map(|chunk| chunk.len() as u64).sum::<u64>();
     journal.position.set(end);
     if is_full() {
         directory.checkpoints.request();
     }
-    if end > file.allocated.get() {
-        let doubled = end.max((2 * file.allocated.get()).min(limits.journal_bytes));
+    // The next round, if this file is to have one, must start within the length that this states.
+    let needed = if is_full() { end } else { end + BLOCK_BYTES as u64 };
+    if needed > file.allocated.get() {
+        let doubled = needed.max((2 * file.allocated.get()).min(limits.journal_bytes));
         let grow = async || {
             // On a full disk, the reserve has room for this round but perhaps for no more.
-            let len = if directory.condition() == Condition::Full { end } else { doubled };
+            let len = if directory.condition() == Condition::Full { needed } else { doubled };
             io.disk().allocate(file.path.clone(), len).await.map(|()| len)
         };
         let len = directory.persist(grow).await?;
         directory.persist(async || io.disk().sync([file.path.clone()]).await).await?;
         file.allocated.set(len);
+        chunks[0] = Extent::encode(generation.boot, len);
     }
     let write = async || {
         io.disk().write(file.path.clone(), position, chunks.clone(), WriteMode::Through).await
@@ -207,7 +237,7 @@ mod tests {
             round.add(LogId { partition, incarnation: 1 }, run);
         }
         let entries = round.entries.clone();
-        let chunks = round.encode(GENERATION);
+        let chunks = round.encode(GENERATION, 1 << 20);
         let bytes = chunks.concat();
         let unpadded = bytes.len() - chunks.last().unwrap().len();
         (bytes, entries, unpadded)

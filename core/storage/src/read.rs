@@ -245,10 +245,13 @@ impl StoredSegment {
                     position == self.len && scanned.cursor != Cursor::new(position, self.end);
                 if scanned.is_damaged && is_news(scanned.cursor.position) {
                     probe!("read meets damage");
+                    let batch = match scanned.cursor.next_batch {
+                        Expect::BaseOffset(offset) => format!("starts at offset {offset}"),
+                        Expect::LastOffset(offset) => format!("ends at offset {offset}"),
+                    };
                     tracing::error!(
-                        "{path:?} is damaged at byte {}, and that batch is not served; restore \
-                         the file, or have consumers seek past it",
-                        scanned.cursor.position
+                        "{path:?} is damaged at byte {position}, and the batch that {batch} is not \
+                         served; restore the file, or have consumers seek past it"
                     );
                 }
                 Ok(scanned)

@@ -1,6 +1,8 @@
 //! What a node has after it was stopped, killed, rearranged or damaged.
 
-use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use kafka_protocol::ResponseError;
@@ -8,6 +10,7 @@ use kafka_protocol::messages::DescribeLogDirsRequest;
 use ottla_tests::batch::{self, Compression};
 use ottla_tests::crash::{self, Fault, Plan};
 use ottla_tests::{Connection, FETCH_VERSION, Launch, Node, refusal, segments};
+use rustix::process::Signal;
 
 use crate::{TOPIC, append, node_with_topic};
 
@@ -40,6 +43,18 @@ fn sigterm_ends_the_node_at_once_with_its_records_in_their_segments() -> Result<
     assert!(broker.is_closed_by_broker()?);
     let segment = fs::read(&segments(&launch.data(), TOPIC, 0)?[0])?;
     assert_eq!(batch::records(segment.into())?[0].value, "kept");
+    Ok(())
+}
+
+#[test]
+fn sigterm_stops_the_node_cleanly_however_often_it_comes() -> Result<()> {
+    let (mut node, mut broker) = node_with_topic(&[])?;
+    append(&mut broker, "kept")?;
+    for _ in 0..1000 {
+        let Ok(()) = node.process.signal(Signal::TERM) else { break };
+        thread::sleep(Duration::from_micros(100));
+    }
+    assert!(node.process.wait_for_exit()?.success());
     Ok(())
 }
 
@@ -180,6 +195,50 @@ fn a_flipped_bit_in_a_segment_is_never_served_or_passed_over() -> Result<()> {
         broker.create_topic("healthy", 1, &[])?;
         assert_eq!(broker.produce("healthy", 0, &batch::build(&["well"]))?, 0);
     }
+    Ok(())
+}
+
+/// A killed node and its journal file, which has a round for each of these records.
+fn journal_of(values: &[Vec<u8>]) -> Result<(Launch, PathBuf)> {
+    let (node, mut broker) = node_with_topic(&[("num.shards", "1")])?;
+    for value in values {
+        append(&mut broker, value)?;
+    }
+    let launch = node.kill()?;
+    let file = launch.data().join("journal/1.even");
+    Ok((launch, file))
+}
+
+#[test]
+fn a_journal_that_is_cut_short_anywhere_stops_the_start() -> Result<()> {
+    // The sixth round has the file grow from its first MiB, and reaches past that.
+    let values = vec![vec![7; 180_000]; 6];
+    let (launch, file) = journal_of(&values)?;
+    let whole = fs::read(&file)?;
+    for len in [0, 16_384, 1 << 20, (1 << 20) + 4096, whole.len() - 1] {
+        fs::write(&file, &whole[..len])?;
+        assert!(launch.refused()?.contains("1.even"), "{len}");
+    }
+    fs::write(&file, whole)?;
+    assert!(launch.start()?.connect()?.values(TOPIC, 0)? == values);
+    Ok(())
+}
+
+#[test]
+fn the_rounds_after_a_damaged_one_keep_its_offsets_from_being_reused() -> Result<()> {
+    let values: Vec<_> = (1..=5).map(|byte| vec![byte; 100]).collect();
+    let (launch, file) = journal_of(&values)?;
+    let mut bytes = fs::read(&file)?;
+    let third = bytes.windows(100).position(|bytes| bytes == values[2]).context("no round")?;
+    bytes[third] ^= 1;
+    fs::write(&file, bytes)?;
+    // As after a power cut, the journal has the only copy.
+    for segment in segments(&launch.data(), TOPIC, 0)? {
+        fs::write(segment, [])?;
+    }
+    assert!(launch.refused()?.contains("1.even"));
+    let node = launch.argument("--accept-loss").start()?;
+    assert_eq!(append(&mut node.connect()?, "next")?, 5);
     Ok(())
 }
 

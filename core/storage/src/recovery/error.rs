@@ -11,7 +11,8 @@ pub enum StartError {
     #[error(transparent)]
     Disk(#[from] DiskError),
     #[error(
-        "{path:?} is in use by another process; stop that one, or set log.dirs to another directory"
+        "{path:?} is in use by another process, or the settings give it twice under different \
+         names; stop that process, or change log.dirs"
     )]
     Locked { path: PathBuf },
     #[error(

@@ -130,8 +130,12 @@ async fn begin_boot<L: Ledger>(
     disk.sync(files.into_iter().chain([path.join(layout::JOURNAL)])).await?;
 
     let boot = BootId(io.random());
-    let header =
-        StartHeader { boot, shards: config.shards, metadata_version: catalog.metadata_version };
+    let header = StartHeader {
+        boot,
+        shards: config.shards,
+        metadata_version: catalog.metadata_version,
+        journal_len: limits.initial_journal_bytes(),
+    };
     let (file, chunks) = (layout::start_checkpoint(path), checkpoint::encode(&header, logs));
     with_room(io, async || disk.replace(&file, chunks.clone()).await).await?;
 
@@ -169,7 +173,7 @@ impl Recovery<'_> {
     fn tolerate<T>(&self, outcome: Result<T, StartError>) -> Result<Option<T>, StartError> {
         match outcome {
             Err(StartError::Damaged { file }) if self.accept_loss => {
-                tracing::warn!("going on without {file:?}, which is damaged or missing");
+                tracing::warn!("going on without what is damaged or missing of {file:?}");
                 Ok(None)
             }
             outcome => outcome.map(Some),

@@ -12,7 +12,7 @@ use ottla_wire::{Offset, PartitionId};
 use super::survey::{Folder, Origin, Survey};
 use super::{Recovery, StartError, with_room};
 use crate::Ledger;
-use crate::journal::{Entry, Generation, MAX_ROUND_BYTES, StoredRound};
+use crate::journal::{Entry, Extent, Generation, MAX_ROUND_BYTES, StoredRound};
 use crate::layout::{self, SegmentFile};
 
 /// Holds any round that starts in its first half, and the round after one that starts it.
@@ -31,7 +31,9 @@ pub(super) async fn drain<L: Ledger>(
         for sequence in [oldest.sequence, oldest.sequence + 1] {
             let file = layout::journal_file(&survey.path, shard, sequence);
             let generation = Generation { sequence, ..oldest };
-            recovery.tolerate(replay(recovery, directory, &file, generation, folders).await)?;
+            let replayed =
+                replay(recovery, directory, &file, survey.journal_len, generation, folders);
+            recovery.tolerate(replayed.await)?;
         }
     }
     Ok(())
@@ -41,10 +43,11 @@ async fn replay<L: Ledger>(
     recovery: &Recovery<'_>,
     directory: usize,
     file: &Path,
+    mut file_len: u64,
     generation: Generation,
     folders: &mut Folders<L>,
 ) -> Result<(), StartError> {
-    let mut position = 0;
+    let (mut position, mut is_damaged) = (0, false);
     loop {
         let range = position..position + WINDOW_BYTES as u64;
         let read = move |bytes: &[u8]| read_window(bytes, generation);
@@ -53,12 +56,17 @@ async fn replay<L: Ledger>(
             inspected => inspected?.0,
         };
         let window = window.map_err(|cause| StartError::unreadable(file.into(), cause))?;
-        if window.len == 0 {
-            return Ok(());
+        file_len = file_len.max(window.file_len);
+        is_damaged |= window.is_damaged;
+        if window.len == 0 || (is_damaged && !recovery.accept_loss) {
+            break;
         }
         position += window.len as u64;
         apply(recovery, directory, window.entries, folders).await?;
     }
+    let last_byte = file_len.saturating_sub(1)..file_len;
+    let (is_short, _) = recovery.io.disk().inspect(file, last_byte, <[u8]>::is_empty).await?;
+    if is_damaged || is_short { Err(StartError::Damaged { file: file.into() }) } else { Ok(()) }
 }
 
 /// The whole rounds at the start of some bytes.
@@ -66,30 +74,39 @@ async fn replay<L: Ledger>(
 struct Window {
     entries: Vec<(Entry, Bytes)>,
     len: usize,
+    /// The greatest length that the file is stated to have.
+    file_len: u64,
+    /// The window holds no round, and reaches over damage to the next that is whole.
+    is_damaged: bool,
 }
 
 /// Gives an empty window at the generation's end, which a torn round is too.
 fn read_window(bytes: &[u8], generation: Generation) -> Result<Window, FormatError> {
-    let mut window = Window::default();
+    let stated = |start: usize| Extent::stated(bytes.get(start..)?, generation.boot);
+    let mut window = Window { file_len: stated(0).unwrap_or(0), ..Window::default() };
     while let Ok(round) = StoredRound::decode(bytes.get(window.len..).unwrap_or_default())
         && round.generation == generation
     {
         let mut payload = Bytes::copy_from_slice(round.payload);
         let entries = round.entries.into_iter().map(|entry| (entry, payload.split_to(entry.len)));
         window.entries.extend(entries);
+        window.file_len = window.file_len.max(stated(window.len).unwrap_or(0));
         window.len += round.len;
     }
     // A later round was written only after this one was durable. A later generation was begun only
     // after a checkpoint that is no longer there.
     let proves_damage = |start: usize| {
-        StoredRound::decode(&bytes[start..]).is_ok_and(
-            |StoredRound { generation: found, .. }| {
-                found.boot == generation.boot && found.sequence >= generation.sequence
-            },
-        )
+        let found = StoredRound::decode(&bytes[start..]).ok()?.generation;
+        (found.boot == generation.boot && found.sequence >= generation.sequence)
+            .then_some((start, found))
     };
-    if window.len == 0 && (0..bytes.len()).step_by(BLOCK_BYTES).any(proves_damage) {
-        return Err(FormatError::Damaged);
+    if window.len == 0
+        && let Some((start, found)) = (0..bytes.len()).step_by(BLOCK_BYTES).find_map(proves_damage)
+    {
+        if found != generation {
+            return Err(FormatError::Damaged);
+        }
+        (window.len, window.is_damaged) = (start, true);
     }
     Ok(window)
 }

@@ -22,6 +22,8 @@ pub(super) struct Survey<L: Ledger> {
     pub(super) path: PathBuf,
     /// Each shard of the last run, with the oldest generation of its journal that is needed.
     pub(super) journals: Vec<(ShardId, Generation)>,
+    /// How long each of their files was at the start of that run.
+    pub(super) journal_len: u64,
     /// `None` if the checkpoints cannot be relied on to list the logs up to some version.
     metadata_version: Option<u64>,
     saved: BTreeMap<PartitionId, Saved<L>>,
@@ -67,7 +69,8 @@ impl<L: Ledger> Survey<L> {
         disk.sync([path, &journal]).await?;
 
         let (journals, saved) = (Vec::new(), BTreeMap::new());
-        let mut survey = Survey { path: path.into(), journals, metadata_version: None, saved };
+        let mut survey =
+            Survey { path: path.into(), journals, journal_len: 0, metadata_version: None, saved };
         let file = layout::start_checkpoint(path);
         let start = match read_checkpoint::<StartHeader, L>(disk, &file).await {
             Ok(None) if is_used => Err(StartError::Damaged { file }),
@@ -75,6 +78,7 @@ impl<L: Ledger> Survey<L> {
         };
         let Some((start, logs)) = recovery.tolerate(start)?.flatten() else { return Ok(survey) };
         survey.metadata_version = Some(start.metadata_version);
+        survey.journal_len = start.journal_len;
         survey.add(logs);
         for shard in (1..=start.shards).map(ShardId) {
             let own =
