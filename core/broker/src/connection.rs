@@ -17,7 +17,7 @@ use ottla_machine::{Chunk, Instant, Io, Sleep, Socket};
 
 use crate::api::{self, Started};
 use crate::broker::Broker;
-use crate::intake::{Frame, Intake};
+use crate::intake::{Frame, Intake, StalledBytes};
 
 /// Produce requests of one connection in flight. An idempotent producer has five.
 const MAX_PIPELINED: usize = 128;
@@ -32,6 +32,7 @@ const GRACE: Duration = Duration::from_secs(2);
 pub(crate) struct Connections {
     memory: Budget,
     max_share_bytes: usize,
+    stalled: Rc<StalledBytes>,
     open: Cell<usize>,
     is_stopping: Cell<bool>,
     review: Signal,
@@ -52,6 +53,7 @@ impl Connections {
         Connections {
             memory: Budget::new(memory_bytes),
             max_share_bytes: memory_bytes / 4,
+            stalled: StalledBytes::new(memory_bytes + node.max_request_bytes),
             open: Cell::new(0),
             is_stopping: Cell::new(false),
             review: Signal::default(),
@@ -83,7 +85,7 @@ pub(crate) async fn serve(broker: Rc<Broker>, socket: Socket) {
     let mut connection = Connection {
         broker: &broker,
         socket,
-        intake: Intake::default(),
+        intake: Intake::new(connections.stalled.clone()),
         in_flight: VecDeque::new(),
         unsent: Vec::new(),
         unsent_bytes: 0,
@@ -131,7 +133,8 @@ impl Connection<'_> {
         if self.poll_idle(context) {
             return Poll::Ready(Closing::Quietly);
         }
-        let is_done = is_flushed && self.in_flight.is_empty();
+        // A peer that reads no replies must not keep a buffer that there is no room for.
+        let is_done = (is_flushed || self.intake.is_over_limit()) && self.in_flight.is_empty();
         self.closing.take_if(|_| is_done).map_or(Poll::Pending, Poll::Ready)
     }
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::{Either, join_all, select};
 use ottla_cluster::{
@@ -13,7 +14,7 @@ use ottla_cluster::{
 };
 use ottla_config::NodeConfig;
 use ottla_machine::sync::Signal;
-use ottla_machine::{Event, Io, ShardId};
+use ottla_machine::{Event, Instant, Io, ShardId};
 use ottla_storage::{Claim, StartError};
 use ottla_wire::ApiError;
 
@@ -21,8 +22,9 @@ use crate::broker::{Broker, Handover};
 use crate::listeners::Listeners;
 use crate::{Setup, cautions, partitions, siblings};
 
-/// How many different lines [`Control::warn_once`] remembers, and so how many it logs.
+/// How many different lines [`Control::warn_once`] remembers, and so how many it logs in a period.
 const MAX_WARNINGS: usize = 1000;
+const WARNING_PERIOD: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Control {
     io: Io,
@@ -31,7 +33,24 @@ pub(crate) struct Control {
     /// The image that every data shard serves.
     published: RefCell<Arc<Image>>,
     image_published: Signal,
-    warnings: RefCell<BTreeSet<String>>,
+    warnings: RefCell<Warnings>,
+}
+
+/// The lines that have been logged in this period.
+#[derive(Default)]
+struct Warnings {
+    since: Instant,
+    lines: BTreeSet<String>,
+}
+
+impl Warnings {
+    /// Says whether to log a line.
+    fn admit(&mut self, now: Instant, line: &str) -> bool {
+        if now - self.since >= WARNING_PERIOD {
+            *self = Warnings { since: now, lines: BTreeSet::new() };
+        }
+        self.lines.len() < MAX_WARNINGS && self.lines.insert(line.to_owned())
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -139,10 +158,8 @@ impl Control {
 
     /// For what clients do wrong again and again.
     pub(crate) fn warn_once(&self, line: String) {
-        let mut warnings = self.warnings.borrow_mut();
-        if warnings.len() < MAX_WARNINGS && !warnings.contains(&line) {
+        if self.warnings.borrow_mut().admit(self.io.now(), &line) {
             tracing::warn!("{line}");
-            warnings.insert(line);
         }
     }
 
@@ -199,5 +216,20 @@ impl Control {
             siblings::ask(&self.io, shard, |broker| job(broker))
         };
         join_all(data_shards(&self.setup.config).map(ask)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn warnings_that_have_fallen_silent_start_afresh_in_the_next_period() {
+        let (mut warnings, start) = (Warnings::default(), Instant::default());
+        assert!(warnings.admit(start, "again") && !warnings.admit(start, "again"));
+        assert!((1..MAX_WARNINGS).all(|line| warnings.admit(start, &line.to_string())));
+        assert!(!warnings.admit(start + WARNING_PERIOD / 2, "new"));
+        let later = start + WARNING_PERIOD;
+        assert!(warnings.admit(later, "new") && !warnings.admit(later, "new"));
     }
 }

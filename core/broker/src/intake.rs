@@ -1,6 +1,8 @@
 //! Reads a connection's frames, no faster than the shard has memory for them.
 
+use std::cell::Cell;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -20,11 +22,28 @@ const MAX_OTHER_REQUEST_BYTES: usize = 8 * 1024 * 1024;
 /// that a few stalled senders cannot stop the rest.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
 pub(crate) struct Intake {
     reader: FrameReader,
     is_receiving: bool,
     memory: Memory,
+    /// What the reader held after the last read, which is known while its buffer is lent too.
+    arrived_bytes: usize,
+    stalled: Rc<StalledBytes>,
+    /// This connection's part of `stalled`.
+    stalled_bytes: usize,
+    is_over_limit: bool,
+}
+
+/// What has arrived of one shard's frames that have given their shares back.
+pub(crate) struct StalledBytes {
+    total: Cell<usize>,
+    limit: usize,
+}
+
+impl StalledBytes {
+    pub(crate) fn new(limit: usize) -> Rc<StalledBytes> {
+        Rc::new(StalledBytes { total: Cell::new(0), limit })
+    }
 }
 
 /// How the frame that is arriving stands with the shard's budget.
@@ -43,6 +62,23 @@ pub(crate) struct Frame {
 }
 
 impl Intake {
+    pub(crate) fn new(stalled: Rc<StalledBytes>) -> Intake {
+        Intake {
+            reader: FrameReader::default(),
+            is_receiving: false,
+            memory: Memory::NotAsked,
+            arrived_bytes: 0,
+            stalled,
+            stalled_bytes: 0,
+            is_over_limit: false,
+        }
+    }
+
+    /// Whether a stalled frame was refused for want of room.
+    pub(crate) fn is_over_limit(&self) -> bool {
+        self.is_over_limit
+    }
+
     /// The next frame, if one is wanted. If not, this reads just enough to notice a hang-up.
     pub(crate) fn poll_frame(
         &mut self,
@@ -54,9 +90,12 @@ impl Intake {
         loop {
             if self.is_receiving {
                 self.check_patience(context);
+                self.count_if_stalled()?;
                 let buffer = ready!(socket.poll_received(context)).ok_or(Closing::ByPeer)?;
                 self.reader.restore(buffer);
                 self.is_receiving = false;
+                self.arrived_bytes = self.reader.peek().len();
+                self.count_if_stalled()?;
             }
             if let Some((len, is_produce)) = self.check_start(broker.node().max_request_bytes)? {
                 if !is_wanted {
@@ -68,6 +107,8 @@ impl Intake {
                     ready!(self.poll_memory(context, broker, len));
                 }
                 if let Some(bytes) = self.reader.take_frame() {
+                    self.arrived_bytes = self.reader.peek().len();
+                    self.release_stalled();
                     let share = match std::mem::take(&mut self.memory) {
                         Memory::Granted(share, _) => Some(share),
                         _ => None,
@@ -117,5 +158,34 @@ impl Intake {
             probe!("sender stalls in mid-frame");
             self.memory = Memory::Stalled;
         }
+    }
+
+    fn count_if_stalled(&mut self) -> Result<(), Closing> {
+        if !matches!(self.memory, Memory::Stalled) {
+            return Ok(());
+        }
+        self.release_stalled();
+        let StalledBytes { total, limit } = &*self.stalled;
+        if total.get() + self.arrived_bytes > *limit {
+            self.is_over_limit = true;
+            return Err(Closing::Refused(format!(
+                "it is slow to send a frame, and such frames already fill the {limit} bytes that \
+                 a shard has for them; send smaller requests, or raise memory.budget.bytes"
+            )));
+        }
+        total.update(|bytes| bytes + self.arrived_bytes);
+        self.stalled_bytes = self.arrived_bytes;
+        Ok(())
+    }
+
+    fn release_stalled(&mut self) {
+        let own = std::mem::take(&mut self.stalled_bytes);
+        self.stalled.total.update(|bytes| bytes - own);
+    }
+}
+
+impl Drop for Intake {
+    fn drop(&mut self) {
+        self.release_stalled();
     }
 }

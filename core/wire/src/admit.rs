@@ -15,6 +15,9 @@ use crate::{
 /// The most records that a [`Rejection`] names.
 pub const MAX_RECORD_ERRORS: usize = 100;
 
+/// The most over all of one request's batches, each of which may be far smaller than its rejection.
+const MAX_REQUEST_RECORD_ERRORS: usize = 100 * MAX_RECORD_ERRORS;
+
 /// Bounds how long one request can keep its shard from the others.
 pub const MAX_INFLATED_REQUEST_BYTES: usize = 8 * MAX_INFLATED_BYTES;
 
@@ -64,11 +67,20 @@ pub struct Admission {
     request_bytes: usize,
     now: Timestamp,
     inflated_bytes: usize,
+    record_errors: usize,
 }
 
 impl Admission {
     pub fn new(produce_version: i16, request_bytes: usize, now: Timestamp) -> Admission {
-        Admission { produce_version, request_bytes, now, inflated_bytes: 0 }
+        Admission { produce_version, request_bytes, now, inflated_bytes: 0, record_errors: 0 }
+    }
+
+    /// Leaves a rejection only as many of its records as the request may still name.
+    fn ration(&mut self, mut rejection: Rejection) -> Rejection {
+        rejection.records.truncate(MAX_REQUEST_RECORD_ERRORS - self.record_errors);
+        rejection.records.shrink_to_fit();
+        self.record_errors += rejection.records.len();
+        rejection
     }
 
     /// Inflates a batch, unless those before it have used up what a request may take.
@@ -126,7 +138,8 @@ pub fn admit(
             header.max_timestamp = check_records(&sent, records, now, policy)?;
             let is_other_codec = header.compression != sent.compression;
             is_other_codec.then(|| recompress(header.compression, records, policy)).transpose()
-        })??;
+        })?;
+    let recompressed = recompressed.map_err(|rejection| request.ration(rejection))?;
     let mut bytes = match recompressed {
         Some(bytes) => bytes,
         None if 2 * batch.len() > request_bytes => BytesMut::from(records),

@@ -281,6 +281,15 @@ fn a_compacted_topic_names_a_bounded_number_of_records_without_keys() {
 }
 
 #[test]
+fn one_request_names_a_bounded_number_of_records_over_all_its_batches() {
+    let policy = BatchPolicy { requires_key: true, ..policy() };
+    let batch = Bytes::copy_from_slice(&batch_at(Compression::None, &[1; 100]));
+    let mut request = Admission::new(VERSION, usize::MAX, NOW);
+    let rejections = (0..150).map(|_| admit(batch.clone(), &mut request, &policy).unwrap_err());
+    assert_eq!(rejections.map(|rejection| rejection.records.len()).sum::<usize>(), 10_000);
+}
+
+#[test]
 fn a_missing_max_timestamp_is_taken_from_the_records() {
     let batch = edited(&batch_at(Compression::Lz4, &[5, 9, 7]), |b| b[MAX_TIMESTAMP].fill(0xff));
     let (_, stored) = store(&batch, &policy()).unwrap();

@@ -1,13 +1,18 @@
 //! What a client sends in error or in malice costs that client, and nobody else.
 
-use std::fs;
+use std::time::Duration;
+use std::{fs, thread};
 
 use anyhow::Result;
 use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::describe_producers_request::TopicRequest;
+use kafka_protocol::messages::{ApiKey, DescribeProducersRequest, ProduceRequest, TopicName};
 use ottla_tests::batch::{self, Compression};
-use ottla_tests::{PRODUCE_VERSION, accepted, frame, produce_request, refusal, wait_until_removed};
+use ottla_tests::{
+    Connection, FETCH_VERSION, PRODUCE_VERSION, accepted, frame, produce_request, refusal,
+    wait_until_removed,
+};
 
 use crate::{TOPIC, append, node_with_topic};
 
@@ -83,6 +88,52 @@ fn frames_that_never_arrive_neither_get_the_memory_they_claim_nor_stall_others()
     // Allocators and threads take address space by the gigabyte, but the claims add up to ten.
     let grown_mib = node.process.memory_mib("VmSize")? - before_mib;
     assert!(grown_mib < 4096.0, "the address space grew by {grown_mib} MiB");
+    Ok(())
+}
+
+#[test]
+fn stalled_frames_hold_only_so_much_and_one_slow_sender_still_succeeds() -> Result<()> {
+    let (mut node, _) = node_with_topic(&[
+        ("num.shards", "1"),
+        ("memory.budget.bytes", "1048576"),
+        ("socket.request.max.bytes", "1000000"),
+    ])?;
+    let request = produce_request(TOPIC, [(0, Bytes::from(batch::build(&[vec![7; 999_000]])))]);
+    let frame = frame(&request, PRODUCE_VERSION)?;
+    let (most, rest) = frame.split_at(900_000);
+    // The second time finds room only if the first has given all of it back.
+    for _ in 0..2 {
+        let (mut slow, mut excess) = (node.connect()?, node.connect()?);
+        slow.send_bytes(most)?;
+        thread::sleep(Duration::from_millis(1200));
+        excess.send_bytes(most)?;
+        assert!(excess.is_closed_by_broker()?);
+        slow.send_bytes(rest)?;
+        ottla_tests::acknowledgements(slow.receive::<ProduceRequest>(PRODUCE_VERSION)?)?;
+    }
+    node.process.wait_for_line("slow to send a frame").map(drop)
+}
+
+#[test]
+fn describe_producers_answers_only_the_first_few_repeats() -> Result<()> {
+    let (_node, mut broker) = node_with_topic(&[])?;
+    let topic = TopicRequest::default()
+        .with_name(TopicName(TOPIC.into()))
+        .with_partition_indexes(vec![0; 1000]);
+    let request = DescribeProducersRequest::default().with_topics(vec![topic; 3]);
+    let topics = broker.call(&request, 0)?.topics;
+    assert_eq!(topics.iter().map(|topic| topic.partitions.len()).sum::<usize>(), 1 + 16);
+    Ok(())
+}
+
+#[test]
+fn long_names_count_against_the_room_for_fetch_sessions() -> Result<()> {
+    let (_node, mut broker) = node_with_topic(&[])?;
+    for (name, has_session) in [("x".repeat(249), true), ("x".repeat(32_000), false)] {
+        let request = Connection::fetch_request(&name, (0..1000).map(|index| (index, 0)));
+        let response = broker.call(&request.with_session_epoch(0), FETCH_VERSION)?;
+        assert_eq!((response.error_code, response.session_id != 0), (0, has_session));
+    }
     Ok(())
 }
 

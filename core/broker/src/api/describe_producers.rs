@@ -1,5 +1,6 @@
 //! DescribeProducers: the idempotent producers that a partition remembers.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use kafka_protocol::messages::describe_producers_response::{
@@ -14,15 +15,20 @@ use ottla_wire::ApiError;
 use super::Call;
 use crate::routing;
 
+/// Kafka answers for a partition as often as it is named, and four bytes ask for all its producers.
+const MAX_REPEATS: usize = 16;
+
 pub(super) async fn handle(
     call: &Call,
-    request: DescribeProducersRequest,
+    mut request: DescribeProducersRequest,
 ) -> DescribeProducersResponse {
+    drop_excess_repeats(&mut request);
     let (broker, image) = (&call.broker, call.broker.image());
     let questions = request.topics.iter().flat_map(|topic| {
         let found = routing::by_name(&image, &topic.name);
+        let checked = topic_name::check(&topic.name);
         topic.partition_indexes.iter().map(move |index| {
-            topic_name::check(&topic.name)?;
+            checked.clone()?;
             let topic = found.map_err(|code| ApiError::new(code, "There is no such topic."))?;
             Ok((broker.route(Ok(topic), *index)?, ()))
         })
@@ -43,6 +49,18 @@ pub(super) async fn handle(
         TopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
     });
     DescribeProducersResponse::default().with_topics(topics.collect())
+}
+
+fn drop_excess_repeats(request: &mut DescribeProducersRequest) {
+    let (mut seen, mut repeats) = (BTreeMap::<_, BTreeSet<i32>>::new(), 0);
+    for topic in &mut request.topics {
+        let seen = seen.entry(topic.name.clone()).or_default();
+        topic.partition_indexes.retain(|index| {
+            let is_new = seen.insert(*index);
+            repeats += usize::from(!is_new);
+            is_new || repeats <= MAX_REPEATS
+        });
+    }
 }
 
 async fn describe(leader: Rc<Leader>, (): ()) -> Result<Vec<ProducerState>, ApiError> {

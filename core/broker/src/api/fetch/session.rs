@@ -28,8 +28,11 @@ const CLOSING_EPOCH: i32 = -1;
 /// A session that has been unused this long makes way for a new one.
 const STALE: Duration = Duration::from_secs(120);
 
-/// Over all of one shard's sessions.
+/// Over all of one shard's sessions, as [`weight`] counts them.
 const MAX_PARTITIONS: usize = 250_000;
+
+/// About what a session takes for a partition, apart from its topic's name.
+const PARTITION_BYTES: usize = 128;
 
 pub(crate) struct FetchSessions {
     slots: usize,
@@ -126,15 +129,15 @@ impl FetchSessions {
         let id = match request.session_epoch {
             CLOSING_EPOCH => None,
             OPENING_EPOCH => {
-                self.make_room(io.now(), partitions.len()).then(|| self.unused_id(broker))
+                self.make_room(io.now(), weight(&partitions)).then(|| self.unused_id(broker))
             }
             _ if partitions.is_empty() => None,
-            _ if self.make_room(io.now(), partitions.len()) => Some(request.session_id),
+            _ if self.make_room(io.now(), weight(&partitions)) => Some(request.session_id),
             _ => return Err(ErrorCode::FetchSessionIdNotFound),
         };
         let next_epoch = request.session_epoch.checked_add(1).unwrap_or(1);
         if let Some(id) = id {
-            self.partitions.update(|count| count + partitions.len());
+            self.partitions.update(|count| count + weight(&partitions));
             let session = Session { next_epoch, uses_ids, last_used: io.now(), partitions };
             self.sessions.borrow_mut().insert(id, session);
         }
@@ -171,7 +174,7 @@ impl FetchSessions {
 
     fn remove(&self, id: i32) -> Option<Session> {
         let session = self.sessions.borrow_mut().remove(&id)?;
-        self.partitions.update(|count| count - session.partitions.len());
+        self.partitions.update(|count| count - weight(&session.partitions));
         Some(session)
     }
 
@@ -185,7 +188,7 @@ impl FetchSessions {
             probe!("fetch sessions are at their limit");
             let mut sessions = self.sessions.borrow_mut();
             sessions.retain(|_, session| now - session.last_used < STALE);
-            self.partitions.set(sessions.values().map(|session| session.partitions.len()).sum());
+            self.partitions.set(sessions.values().map(|session| weight(&session.partitions)).sum());
         }
         fits()
     }
@@ -196,6 +199,15 @@ impl FetchSessions {
         let is_unused = |id: &i32| *id != NO_SESSION && !self.sessions.borrow().contains_key(id);
         ids.find(is_unused).expect("the ids never end")
     }
+}
+
+/// The client chooses the names, so one that is long counts as the partitions that it displaces.
+fn weight(partitions: &[(Wanted, Told)]) -> usize {
+    let weights = partitions.iter().map(|(wanted, _)| match &wanted.topic {
+        TopicKey::Name(name) => 1 + name.len() / PARTITION_BYTES,
+        TopicKey::Id(_) => 1,
+    });
+    weights.sum()
 }
 
 /// Applies a request's additions, changes and removals to a session's partitions.
