@@ -13,6 +13,14 @@ use crate::{Overrides, spelling};
 /// The longest string that every version of DescribeConfigs can carry.
 const MAX_TEXT_BYTES: usize = i16::MAX as usize;
 
+const MAX_KEY_BYTES: usize = 512;
+
+/// For all of one resource's overrides, which every change to them writes to the metadata log.
+const MAX_TOTAL_BYTES: usize = 128 * 1024;
+
+/// What an override counts for beside its name and value, so that their number is bounded too.
+const ENTRY_BYTES: usize = 64;
+
 /// A change to the overrides of one topic, of one broker, or of all brokers.
 #[derive(Clone, Debug)]
 pub struct Alteration {
@@ -67,8 +75,9 @@ impl Alteration {
             };
             next.insert(key.clone(), kept);
         }
-        if scope == Scope::Topic {
-            check_topic_overrides(&next)?;
+        match scope {
+            Scope::Topic => check_topic_overrides(&next)?,
+            Scope::Broker | Scope::Cluster => check_total(&next)?,
         }
         Ok(next)
     }
@@ -88,7 +97,7 @@ pub fn check_topic_overrides(overrides: &Overrides) -> Result<(), ApiError> {
     if layers.number::<i64>(least) > layers.number(most) {
         return Err(invalid_config(format!("{least} cannot be above {most}")));
     }
-    Ok(())
+    check_total(overrides)
 }
 
 /// The items that an edit of a list starts from. As in Kafka, that is the override or else the
@@ -147,12 +156,23 @@ fn why_not_live(scope: Scope, key: &str, setting: &Setting) -> Option<&'static s
 }
 
 fn check_length(key: &str, text: &str) -> Result<(), ApiError> {
-    if key.len().max(text.len()) <= MAX_TEXT_BYTES {
+    if key.len() <= MAX_KEY_BYTES && text.len() <= MAX_TEXT_BYTES {
         return Ok(());
     }
     let key = Quoted::new(key);
     Err(invalid_config(format!(
-        "{key} is too long: a name or a value has up to {MAX_TEXT_BYTES} bytes"
+        "{key} is too long: a name has up to {MAX_KEY_BYTES} bytes, and a value {MAX_TEXT_BYTES}"
+    )))
+}
+
+fn check_total(overrides: &Overrides) -> Result<(), ApiError> {
+    let total: usize =
+        overrides.iter().map(|(key, text)| ENTRY_BYTES + key.len() + text.len()).sum();
+    if total <= MAX_TOTAL_BYTES {
+        return Ok(());
+    }
+    Err(invalid_config(format!(
+        "these settings would take {total} bytes, and the limit is {MAX_TOTAL_BYTES}; delete some"
     )))
 }
 

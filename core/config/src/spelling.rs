@@ -29,8 +29,9 @@ pub(crate) fn unknown(key: &str, resource: &str, meant: Option<&str>) -> String 
 
 fn nearest(table: &Table, key: &str) -> Option<&'static str> {
     let key = key.to_lowercase().replace(['_', '-'], ".");
-    // `KAFKA_LOG_DIRS` is how container images spell `log.dirs`.
-    let bare = key.trim_start_matches('.').trim_start_matches("kafka.");
+    // `KAFKA_LOG_DIRS` and `KAFKA_CFG_LOG_DIRS` are how container images spell `log.dirs`.
+    let bare =
+        key.trim_start_matches('.').trim_start_matches("kafka.cfg.").trim_start_matches("kafka.");
     let misspelt = table
         .iter()
         .filter_map(|setting| Some((slips(&key, setting.name)?, setting.name)))
@@ -38,7 +39,7 @@ fn nearest(table: &Table, key: &str) -> Option<&'static str> {
         .map(|(_, name)| name);
     misspelt
         .or_else(|| table.get(bare).map(|setting| setting.name))
-        .or_else(|| table.iter().find(|setting| in_another_unit(&key, setting)).map(|s| s.name))
+        .or_else(|| table.iter().find(|setting| in_another_unit(bare, setting)).map(|s| s.name))
 }
 
 /// How many slips make `key` of `name`, if they are few enough to be slips. Two of them turn a
@@ -52,10 +53,11 @@ fn slips(key: &str, name: &str) -> Option<usize> {
     Some(strsim::osa_distance(key, name)).filter(|&distance| distance <= most)
 }
 
-/// To pass over `log.retention.days=30` with a warning would delete records after a week.
+/// To pass over `log.retention.days=30` or `log.retention=720` with a warning would delete records
+/// after a week.
 fn in_another_unit(key: &str, setting: &Setting) -> bool {
     matches!(setting.support, Support::Honoured(_))
-        && without_time_unit(key).is_some_and(|stem| without_time_unit(setting.name) == Some(stem))
+        && without_time_unit(setting.name) == Some(without_time_unit(key).unwrap_or(key))
 }
 
 fn without_time_unit(name: &str) -> Option<&str> {

@@ -52,6 +52,13 @@ pub(super) fn cautions(given: &Given, config: &NodeConfig) -> Vec<String> {
                 format!("has {directory:?}, in which quotes, ~, $ and # are part of the name");
             warnings.push(given.remark(name, what));
         }
+        if let [b'A'..=b'Z' | b'a'..=b'z', b':', ..] = directory.as_os_str().as_encoded_bytes() {
+            let what = format!(
+                "has {directory:?}, which looks like a Windows path, and is taken as a name in the \
+                 working directory"
+            );
+            warnings.push(given.remark(name, what));
+        }
     }
     warnings
 }

@@ -141,7 +141,10 @@ fn log_dirs(given: &Given) -> Result<Vec<PathBuf>, ConfigError> {
     let key = given.log_dirs_key();
     let directories: Vec<_> = given.layers().list(key).into_iter().map(PathBuf::from).collect();
     let mut seen = BTreeSet::new();
-    match directories.iter().find(|&directory| !seen.insert(directory)) {
+    match directories
+        .iter()
+        .find(|&directory| !seen.insert(directory.strip_prefix(".").unwrap_or(directory)))
+    {
         Some(repeated) => Err(given.error(key, format!("has {repeated:?} twice; remove one"))),
         None => Ok(directories),
     }

@@ -28,6 +28,8 @@ pub(super) const SETTINGS: &[Setting] = &[
     // An authorizer reads these two, and `authorizer.class.name` is refused.
     string("allow.everyone.if.no.acl.found").origin(Origin::Older).unused(ACCESS_CONTROL),
     string("super.users").origin(Origin::Older).unused(ACCESS_CONTROL),
+    // A client's setting, but whoever gives it to a broker counts on its protection.
+    string("security.protocol").default("PLAINTEXT").origin(Origin::Older).refused(SECURITY),
     retired("auto.include.jmx.reporter"),
     retired("broker.id.generation.enable"),
     retired("control.plane.listener.name"),

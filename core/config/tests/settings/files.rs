@@ -92,6 +92,7 @@ fn a_bad_value_names_the_file_the_key_and_what_is_allowed() {
     assert_says(&error("log.retention.hours=0"), &["-1 for no limit"]);
     assert_says(&error("log.dirs="), &["log.dirs", "one or more"]);
     assert_says(&error("log.dirs=/a,/a/"), &["twice"]);
+    assert_says(&error("log.dirs=d,./d"), &["twice"]);
     assert_says(&error("num.io.threads=0"), &["num.io.threads"]);
     assert_says(
         &load("", &["port=99999"]).unwrap_err().to_string(),
@@ -110,6 +111,8 @@ fn a_near_miss_stops_the_start_and_names_the_setting() {
         ("num_partitions", "num.partitions"),
         ("KAFKA_NODE_ID", "node.id"),
         ("log.retention.days", "log.retention.hours"),
+        ("log.retention", "log.retention.hours"),
+        ("KAFKA_CFG_LOG_RETENTION_HOURS", "log.retention.hours"),
         ("retention.ms", "log.retention.ms"),
         ("authoriser.class.name", "authorizer.class.name"),
     ] {
@@ -155,6 +158,7 @@ fn security_that_cannot_be_honoured_stops_the_start_and_no_secret_is_shown() {
         "authorizer.class.name",
         "ssl.keystore.password",
         "ssl.client.auth",
+        "security.protocol",
         "sasl.enabled.mechanisms",
         "listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config",
     ] {
@@ -204,6 +208,11 @@ fn a_directory_that_was_written_for_a_shell_is_warned_of() {
     for path in ["\"/data\"", "~/data", "${HOME}/data", "/data # the fast disk"] {
         assert_says(&warnings(&format!("log.dirs={path}")).concat(), &["part of the name"]);
     }
+}
+
+#[test]
+fn a_directory_that_was_written_for_windows_is_warned_of() {
+    assert_says(&warnings(r"log.dirs=C:\kafka\data").concat(), &["C:kafkadata", "Windows"]);
 }
 
 #[test]

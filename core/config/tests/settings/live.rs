@@ -92,6 +92,19 @@ fn a_broker_refuses_a_change_that_would_not_take_effect() {
 }
 
 #[test]
+fn a_broker_keeps_only_so_much_of_keys_that_it_does_not_know() {
+    for scope in [Scope::Broker, Scope::Cluster] {
+        assert_says(&set(scope, &"k".repeat(513), "").unwrap_err().to_string(), &["too long"]);
+        let add = |kept: Overrides, number: usize| {
+            let edits = [(format!("{number:0512}"), Edit::Set(String::new()))].into();
+            Alteration { replaces_all: false, edits }.apply(scope, &kept)
+        };
+        let kept = (0..200).try_fold(Overrides::new(), add).unwrap();
+        assert_says(&(200..300).try_fold(kept, add).unwrap_err().to_string(), &["delete some"]);
+    }
+}
+
+#[test]
 fn no_secret_is_kept_or_echoed() {
     let key = "listener.name.a.ssl.key.password";
     assert!(!set(Scope::Broker, key, "hunter2").unwrap_err().to_string().contains("hunter2"));
