@@ -113,6 +113,7 @@ fn explain(error: &ApiError) -> String {
             "a topic's name is 1 to 249 letters, digits, dots, dashes and underscores"
         }
         (None, ErrorCode::MessageTooLarge) => "the batch exceeds the topic's max.message.bytes",
+        (None, ErrorCode::CorruptMessage) => "the batch is damaged",
         _ => return error.to_string(),
     };
     ApiError::new(error.code, message).to_string()

@@ -94,6 +94,46 @@ fn a_topic_is_created_altered_and_deleted() -> Result<()> {
 }
 
 #[test]
+fn an_alteration_with_an_invalid_part_changes_nothing() -> Result<()> {
+    let shell = Shell::new()?;
+    shell.ok("topic create orders --partitions 4")?;
+    let before = shell.describe("orders")?;
+    shell.error("topic alter orders --partitions 3 --config retention.ms=5000", b"")?;
+    shell.error("topic alter orders --partitions 5 --config retention.ms=soon", b"")?;
+    assert_eq!(shell.describe("orders")?, before);
+    Ok(())
+}
+
+#[test]
+fn a_value_from_the_brokers_file_is_not_called_a_default() -> Result<()> {
+    let node = Node::start(&[("log.retention.hours", "1")])?;
+    let shell = Shell { address: node.address.clone(), _node: Some(node) };
+    shell.ok("topic create orders")?;
+    assert!(shell.describe("orders --all")?.contains(&"retention.ms 3600000 inherited".into()));
+    Ok(())
+}
+
+#[test]
+fn consume_and_the_node_name_the_offset_of_a_damaged_batch() -> Result<()> {
+    let node = Node::start(&[])?;
+    let shell = Shell { address: node.address.clone(), _node: None };
+    shell.pipe("produce t", b"whole\n")?;
+    shell.pipe("produce t", b"rotten\n")?;
+    let launch = node.stop()?;
+    let segment = &ottla_tests::segments(&launch.data(), "t", 0)?[0];
+    let mut bytes = std::fs::read(segment)?;
+    *bytes.last_mut().unwrap() ^= 1;
+    std::fs::write(segment, bytes)?;
+
+    let node = launch.start()?;
+    let shell = Shell { address: node.address.clone(), _node: None };
+    let error = shell.error("consume t --from-beginning --exit-at-end", b"")?;
+    assert!(error.contains("at offset 1") && error.contains("damaged"), "{error}");
+    assert!(node.process.log()?.contains("starts at offset 1"));
+    Ok(())
+}
+
+#[test]
 fn a_pipe_cannot_confirm_a_deletion() -> Result<()> {
     let shell = Shell::new()?;
     shell.ok("topic create orders")?;

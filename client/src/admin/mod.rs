@@ -121,11 +121,26 @@ impl Admin {
 
     /// Adds partitions to a topic until it has `total`. Keys then map to other partitions.
     pub async fn grow_topic(&self, name: &str, total: i32) -> Result<(), Error> {
+        self.create_partitions(name, total, false).await
+    }
+
+    /// Fails as [`Admin::grow_topic`] would, and changes nothing.
+    pub async fn check_growth(&self, name: &str, total: i32) -> Result<(), Error> {
+        self.create_partitions(name, total, true).await
+    }
+
+    async fn create_partitions(
+        &self,
+        name: &str,
+        total: i32,
+        validate_only: bool,
+    ) -> Result<(), Error> {
         let entry = CreatePartitionsTopic::default()
             .with_name(topic_name(name))
             .with_count(total)
             .with_assignments(None);
         let request = CreatePartitionsRequest::default()
+            .with_validate_only(validate_only)
             .with_topics(vec![entry])
             .with_timeout_ms(self.wait_ms());
         let subject = TopicSubject(name);

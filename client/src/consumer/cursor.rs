@@ -124,6 +124,11 @@ impl Cursor {
             (Err(error), Some(offset)) if error.code() == Some(ErrorCode::OffsetOutOfRange) => {
                 self.fail(Error::OffsetOutOfRange { partition, offset }, cluster);
             }
+            (Err(Error::Broker { error, .. }), Some(offset))
+                if error.code == ErrorCode::CorruptMessage =>
+            {
+                self.fail(Error::broker(format!("{partition} at offset {offset}"), error), cluster);
+            }
             (Err(error), _) => self.fail(error, cluster),
         }
     }

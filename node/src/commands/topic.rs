@@ -175,7 +175,11 @@ impl Describe {
         settings.retain(|setting| self.all || setting.source == SettingSource::Topic);
         if !settings.is_empty() {
             let rows = settings.into_iter().map(|setting| {
-                let source = format!("{:?}", setting.source).to_lowercase();
+                let source = match setting.source {
+                    // Kafka says this also of a value that a broker's file gives in another unit.
+                    SettingSource::Default => "inherited".into(),
+                    source => format!("{source:?}").to_lowercase(),
+                };
                 [setting.name, setting.value.unwrap_or_default(), source]
             });
             report += &format!("\n{}\n", table(["SETTING", "VALUE", "SOURCE"], rows));
@@ -193,6 +197,9 @@ impl Alter {
             sets.chain(delete_config.into_iter().map(SettingChange::Delete)).collect();
         // Settings go first: they can be put back if the second step fails, and partitions cannot.
         if !changes.is_empty() {
+            if let Some(total) = partitions {
+                admin.check_growth(name, total).await?;
+            }
             admin.alter_settings(&Resource::Topic(name.into()), &changes).await?;
         }
         if let Some(total) = partitions {
