@@ -93,7 +93,8 @@ impl Process {
         self.signal(Signal::CONT)
     }
 
-    fn signal(&mut self, signal: Signal) -> Result<()> {
+    /// Fails if the process has ended.
+    pub fn signal(&mut self, signal: Signal) -> Result<()> {
         // The id of a process that has been reaped may be another's by now.
         self.ensure_running()?;
         Ok(kill_process(Pid::from_child(&self.child), signal)?)

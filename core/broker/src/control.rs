@@ -18,10 +18,8 @@ use crate::broker::Broker;
 use crate::listeners::Listeners;
 use crate::start::{CannotStart, Past};
 use crate::survey::Parts;
+use crate::warnings::Warnings;
 use crate::{Setup, cautions, door, siblings, start, stop};
-
-/// How many different lines [`Control::warn_once`] remembers, and so how many it logs.
-const MAX_WARNINGS: usize = 1000;
 
 pub(crate) struct Control {
     pub(crate) io: Io,
@@ -32,7 +30,7 @@ pub(crate) struct Control {
     pub(crate) image_published: Signal,
     pub(crate) is_leaving: Cell<bool>,
     ailing: RefCell<BTreeSet<ShardId>>,
-    warnings: RefCell<BTreeSet<String>>,
+    warnings: RefCell<Warnings>,
 }
 
 pub(crate) async fn run(io: Io, setup: Arc<Setup>, parts: Rc<Parts>) {
@@ -91,10 +89,8 @@ impl Control {
 
     /// For what clients do wrong again and again.
     pub(crate) fn warn_once(&self, line: String) {
-        let mut warnings = self.warnings.borrow_mut();
-        if warnings.len() < MAX_WARNINGS && !warnings.contains(&line) {
+        if self.warnings.borrow_mut().admit(self.io.now(), &line) {
             tracing::warn!("{line}");
-            warnings.insert(line);
         }
     }
 

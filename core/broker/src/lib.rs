@@ -23,6 +23,7 @@ mod start;
 mod stop;
 mod survey;
 mod upkeep;
+mod warnings;
 mod watch;
 
 use std::rc::{Rc, Weak};

@@ -282,10 +282,14 @@ impl StoredSegment {
                 if scanned.is_damaged && is_news(scanned.cursor.position) {
                     probe!("read meets damage");
                     log.handle_rot();
+                    let batch = match scanned.cursor.next_batch {
+                        Expect::BaseOffset(offset) => format!("starts at offset {offset}"),
+                        Expect::LastOffset(offset) => format!("ends at offset {offset}"),
+                    };
                     tracing::error!(
-                        "{path:?} is damaged at byte {}, and that batch is not served; unless \
-                         another replica has it, restore the file, or have consumers seek past it",
-                        scanned.cursor.position
+                        "{path:?} is damaged at byte {position}, and the batch that {batch} is not \
+                         served; unless another replica has it, restore the file, or have consumers \
+                         seek past it"
                     );
                 }
                 Ok(scanned)
