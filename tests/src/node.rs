@@ -75,8 +75,13 @@ impl Launch {
 
     /// Starts the process and waits for nothing.
     pub fn spawn(&self) -> Result<Process> {
+        self.spawn_command(&["start"])
+    }
+
+    /// Runs another of the binary's commands with the node's settings.
+    pub fn spawn_command(&self, words: &[&str]) -> Result<Process> {
         let mut command = Command::new(binary()?);
-        command.current_dir(self.home()).arg("start").args(&self.arguments);
+        command.current_dir(self.home()).args(words).args(&self.arguments);
         for (key, value) in &self.overrides {
             command.arg("--override").arg(format!("{key}={value}"));
         }

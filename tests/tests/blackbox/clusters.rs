@@ -183,3 +183,30 @@ fn the_directory_of_another_member_is_refused_untouched() -> Result<()> {
     cluster.start(3)?;
     assert_everywhere(cluster, &["kept"])
 }
+
+#[test]
+fn a_quorum_is_rebuilt_from_one_survivor_and_an_old_voter_returns_only_as_a_new_one() -> Result<()>
+{
+    let mut cluster = three_with_topic()?;
+    put(&cluster, "before")?;
+    cluster.kill(&[2, 3])?;
+    cluster.stop(1)?;
+
+    let mut trial = cluster.launch(1).spawn_command(&["quorum", "recover"])?;
+    assert!(!trial.wait_for_exit()?.success());
+    assert_line(&trial.log()?, &["node 1", "voters are nodes [1, 2, 3]"]);
+    assert_line(&trial.log()?, &["nothing was changed", "--yes"]);
+    let mut rebuild = cluster.launch(1).spawn_command(&["quorum", "recover", "--yes"])?;
+    assert!(rebuild.wait_for_exit()?.success(), "{}", rebuild.log()?);
+    cluster.start(1)?;
+    cluster.wait_for_voters(&[1])?;
+
+    assert_line(&cluster.launch(2).turned_away()?, &["rebuilt", "remove the directory `metadata`"]);
+    for id in [2, 3] {
+        std::fs::remove_dir_all(cluster.data(id).join("metadata"))?;
+        cluster.start(id)?;
+    }
+    cluster.wait_for_voters(&ALL)?;
+    put(&cluster, "after")?;
+    assert_everywhere(cluster, &["before", "after"])
+}
