@@ -6,18 +6,18 @@ use ottla_cluster::{
 };
 use ottla_wire::{BrokerId, ErrorCode, LeaderEpoch, Offset, PartitionId};
 
-use crate::node::{Node, create, register, topic};
+use crate::node::{Node, broker, create, topic};
 
-fn brokers(ids: &[i32]) -> Vec<BrokerId> {
+pub(crate) fn brokers(ids: &[i32]) -> Vec<BrokerId> {
     ids.iter().copied().map(BrokerId).collect()
 }
 
-fn assigned(partitions: &[(i32, &[i32])]) -> NewTopic {
+pub(crate) fn assigned(partitions: &[(i32, &[i32])]) -> NewTopic {
     let assignments = partitions.iter().map(|&(index, ids)| (index, brokers(ids))).collect();
     NewTopic { layout: Layout::Assigned(assignments), ..topic("assigned", 1) }
 }
 
-fn replicas_of(node: &Node, name: &str) -> Vec<Vec<BrokerId>> {
+pub(crate) fn replicas_of(node: &Node, name: &str) -> Vec<Vec<BrokerId>> {
     let image = node.image();
     image.topic(name).unwrap().partitions.iter().map(|each| each.replicas.clone()).collect()
 }
@@ -25,7 +25,7 @@ fn replicas_of(node: &Node, name: &str) -> Vec<Vec<BrokerId>> {
 #[test]
 fn a_bad_topic_gets_kafkas_error_and_changes_nothing() {
     let mut node = Node::found();
-    node.submit(register(2)).unwrap();
+    node.register(broker(2));
     node.create(topic("a.b", 1)).unwrap();
     let before = node.image();
     let replicated = |factor| NewTopic {
@@ -79,20 +79,21 @@ fn validating_creates_nothing() {
 }
 
 #[test]
-fn replicas_are_dealt_out_in_turn_up_to_three_by_default() {
+fn leaders_are_dealt_out_in_turn_with_up_to_three_replicas_by_default() {
     let mut node = Node::found();
-    (2..=4).for_each(|id| node.submit(register(id)).unwrap());
+    (2..=4).for_each(|id| node.register(broker(id)));
     node.create(topic("dealt", 3)).unwrap();
-    let expected = [brokers(&[1, 2, 3]), brokers(&[2, 3, 4]), brokers(&[3, 4, 1])];
-    assert_eq!(replicas_of(&node, "dealt"), expected);
+    let dealt = replicas_of(&node, "dealt");
+    assert_eq!(dealt.iter().map(|replicas| replicas[0]).collect::<Vec<_>>(), brokers(&[1, 2, 3]));
+    assert!(dealt.iter().all(|replicas| replicas.len() == 3), "{dealt:?}");
 }
 
 #[test]
 fn registering_raises_the_epochs_of_that_brokers_partitions_alone() {
     let mut node = Node::found();
-    node.submit(register(2)).unwrap();
+    node.register(broker(2));
     let id = node.create(assigned(&[(1, &[2, 1]), (0, &[1, 2])])).unwrap();
-    node.submit(register(2)).unwrap();
+    node.register(broker(2));
     let epoch =
         |index| node.image().partition(PartitionId { topic: id, index }).unwrap().leader_epoch;
     assert_eq!([epoch(0), epoch(1)], [LeaderEpoch(0), LeaderEpoch(1)]);
@@ -158,9 +159,9 @@ fn an_image_tells_which_topics_changed() {
 #[test]
 fn concurrent_operations_share_a_commit_and_see_each_other() {
     let mut node = Node::found();
-    let (controller, syncs) = (node.controller.clone(), node.process.disk.syncs);
+    let (member, syncs) = (node.member.clone(), node.process.disk.syncs);
     let results = node.process.run(async move {
-        let submit = |index| controller.submit(create(topic(&format!("topic-{}", index / 2), 1)));
+        let submit = |index| member.submit(create(topic(&format!("topic-{}", index / 2), 1)));
         join_all((0..100).map(submit)).await
     });
     let created = results.unwrap().into_iter().filter(|reply| reply.as_ref().unwrap()[0].is_ok());
@@ -172,10 +173,10 @@ fn concurrent_operations_share_a_commit_and_see_each_other() {
 fn nothing_is_seen_before_it_is_durable() {
     for operations in 0..=2 {
         let mut node = Node::found();
-        let (controller, version) = (node.controller.clone(), node.image().version());
+        let (member, version) = (node.member.clone(), node.image().version());
         node.process.operations_left = operations;
-        let reply = node.process.submit(&node.controller, create(topic("orders", 1)));
-        let image = node.process.run(async move { controller.changed_since(version).await });
+        let reply = node.process.submit(&node.member, create(topic("orders", 1)));
+        let image = node.process.run(async move { member.changed_since(version).await });
         assert_eq!([reply.is_some(), image.is_some()], [operations == 2; 2]);
     }
 }

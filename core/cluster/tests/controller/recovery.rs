@@ -1,14 +1,15 @@
 //! Starting, stopping, crashing and damage.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use ottla_cluster::{AllocateProducerIds, DeleteTopics, OpenError, OpenOptions};
-use ottla_wire::{BrokerId, ErrorCode, LeaderEpoch};
+use ottla_wire::{BrokerId, ClusterId, ErrorCode, LeaderEpoch};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::disk::Disk;
-use crate::node::{Node, Process, create, options, register, topic};
+use crate::node::{Node, Process, broker, create, options, registration, snapshots, topic};
 
 /// Opens a disk that must be refused, and checks that nothing on it changed.
 fn refusal(disk: Disk, options: OpenOptions) -> OpenError {
@@ -32,15 +33,22 @@ fn position_of(name: &str, disk: &mut Disk) -> usize {
 
 #[test]
 fn a_blank_directory_is_left_alone_unless_the_node_may_found() {
-    let options = OpenOptions { may_found: false, ..options() };
+    let options = OpenOptions { founds_alone: false, ..options() };
     assert_eq!(refusal(Disk::default(), options), OpenError::Blank);
 }
 
 #[test]
 fn another_nodes_directory_is_refused() {
-    let options = OpenOptions { node_id: BrokerId(2), ..options() };
+    let mut options = options();
+    options.node.node_id = BrokerId(2);
     let error = refusal(Node::found().kill(), options);
     assert!(matches!(error, OpenError::OtherNode { owner: BrokerId(1), this: BrokerId(2), .. }));
+}
+
+#[test]
+fn the_metadata_of_another_cluster_than_the_datas_is_refused() {
+    let options = OpenOptions { cluster: Some(ClusterId::from_random(7)), ..options() };
+    assert!(matches!(refusal(Node::found().kill(), options), OpenError::OtherCluster { .. }));
 }
 
 #[test]
@@ -62,27 +70,36 @@ fn a_restart_keeps_everything_and_raises_leader_epochs() {
 }
 
 #[test]
-fn starting_takes_few_syncs_and_leaves_no_timer_running() {
+fn starting_takes_few_syncs() {
     let node = Node::found();
     assert_eq!(node.process.disk.syncs, 7);
     let node = node.restart();
     assert_eq!(node.process.disk.syncs, 7 + 6);
+}
+
+#[test]
+fn an_idle_lone_node_leaves_no_timer_running() {
+    let mut node = Node::found().restart();
+    node.process.run_for(Duration::from_secs(60), async {});
     assert_eq!(node.process.executor.next_deadline(), None);
 }
 
 #[test]
 fn a_stopped_controller_commits_nothing() {
     let mut node = Node::found();
-    let controller = node.controller.clone();
-    node.process.run(async move { controller.stop().await }).expect("stopping ends");
-    assert_eq!(node.create(topic("late", 1)).unwrap_err().code, ErrorCode::RequestTimedOut);
+    let member = node.member.clone();
+    node.process.run(async move { member.stop().await }).expect("stopping ends");
+    let member = node.member.clone();
+    let late = async move { member.submit(create(topic("late", 1))).await };
+    let outcome = node.process.run_for(Duration::from_secs(60), late).expect("an answer");
+    assert_eq!(outcome.unwrap_err().code, ErrorCode::RequestTimedOut);
     assert_eq!(node.process.exit, None);
     assert!(node.restart().topic_names().is_empty());
 }
 
 #[test]
 fn snapshots_keep_the_files_from_growing() {
-    let mut node = Node::start(Disk::default(), OpenOptions { snapshot_bytes: 4096, ..options() });
+    let mut node = Node::start(Disk::default(), snapshots(options(), 4096));
     let lengths = |node: &Node| -> Vec<_> {
         node.process.disk.list().into_iter().map(|file| file.len).collect()
     };
@@ -99,7 +116,7 @@ fn snapshots_keep_the_files_from_growing() {
 #[test]
 fn what_is_written_grows_no_faster_than_the_topics() {
     let bytes_for = |topics: usize| {
-        let mut node = Node::start(Disk::default(), OpenOptions { snapshot_bytes: 1, ..options() });
+        let mut node = Node::start(Disk::default(), snapshots(options(), 1));
         for index in 0..topics {
             node.create(topic(&format!("topic-{index}"), 1)).unwrap();
         }
@@ -112,7 +129,7 @@ fn what_is_written_grows_no_faster_than_the_topics() {
 fn a_torn_tail_is_cut() {
     let mut node = Node::start(disk_with_topics(&["acknowledged"]), options());
     node.process.operations_left = 1;
-    assert!(node.process.submit(&node.controller, create(topic("torn-away", 1))).is_none());
+    assert!(node.process.submit(&node.member, create(topic("torn-away", 1))).is_none());
     let mut disk = node.kill();
     let position = position_of("torn-away", &mut disk);
     disk.log()[position] ^= 1;
@@ -166,9 +183,9 @@ fn either_boundary_can_rot_and_lose_nothing() {
 fn a_failed_sync_ends_the_node_and_is_never_tried_again() {
     let mut node = Node::found();
     node.process.disk.syncs_until_failure = Some(0);
-    assert!(node.process.submit(&node.controller, create(topic("first", 1))).is_none());
+    assert!(node.process.submit(&node.member, create(topic("first", 1))).is_none());
     let syncs = node.process.disk.syncs;
-    assert!(node.process.submit(&node.controller, create(topic("second", 1))).is_none());
+    assert!(node.process.submit(&node.member, create(topic("second", 1))).is_none());
 
     assert!(node.process.exit.take().unwrap().unwrap_err().contains("I/O error"));
     assert_eq!(node.process.disk.syncs, syncs);
@@ -179,7 +196,7 @@ fn a_failed_sync_ends_the_node_and_is_never_tried_again() {
 fn what_a_failed_sync_left_in_the_cache_is_durable_once_it_is_seen() {
     let mut node = Node::found();
     node.process.disk.syncs_until_failure = Some(0);
-    assert!(node.process.submit(&node.controller, create(topic("cached", 1))).is_none());
+    assert!(node.process.submit(&node.member, create(topic("cached", 1))).is_none());
 
     let node = node.restart();
     assert_eq!(node.topic_names(), ["cached"]);
@@ -201,18 +218,17 @@ fn nothing_that_was_seen_is_lost_to_any_run_of_crashes() {
             process.operations_left = random.random_range(0..[12, 40][life % 2]);
             process.disk.syncs_until_failure = Some(random.random_range(0..30));
             let snapshot_bytes = random.random_range(1..1000);
-            match process.open(OpenOptions { snapshot_bytes, ..options() }) {
-                Some(Ok(controller)) => {
-                    let image = controller.image();
+            match process.open(snapshots(options(), snapshot_bytes)) {
+                Some(Ok(member)) => {
+                    let image = member.image();
                     assert_eq!(*cluster.get_or_insert(image.cluster_id()), image.cluster_id());
                     let lost = seen.iter().find(|&&id| image.topic_by_id(id).is_none());
                     assert_eq!(lost, None, "seed {seed}, life {life}");
-                    process.submit(&controller, register(1));
+                    process.submit(&member, registration(&image, broker(1)));
                     for index in 0..5 {
-                        process
-                            .submit(&controller, create(topic(&format!("t{life}-{index}"), 300)));
+                        process.submit(&member, create(topic(&format!("t{life}-{index}"), 300)));
                     }
-                    seen.extend(controller.image().topics().map(|topic| topic.id));
+                    seen.extend(member.image().topics().map(|topic| topic.id));
                 }
                 Some(Err(OpenError::Disk(_))) | None => {}
                 Some(Err(error)) => panic!("seed {seed}, life {life}: {error}"),

@@ -52,8 +52,8 @@ fn appends_that_arrive_together_both_have_their_way() {
     node.create(topic("a", 1)).unwrap();
     let key = "leader.replication.throttled.replicas";
     let appends = ["0:1", "0:2"].map(|item| alter([(named("a"), key, Edit::Append(item.into()))]));
-    let controller = node.controller.clone();
-    node.process.run(async move { join_all(appends.map(|each| controller.submit(each))).await });
+    let member = node.member.clone();
+    node.process.run(async move { join_all(appends.map(|each| member.submit(each))).await });
     assert_eq!(node.image().topic("a").unwrap().settings[key], "0:1,0:2");
 }
 
