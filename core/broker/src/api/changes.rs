@@ -67,7 +67,7 @@ pub(super) fn partition_id(image: &Image, name: &str, index: i32) -> Result<Part
     Ok(PartitionId { topic: routing::by_name(image, name)?.id, index })
 }
 
-/// As [`error_fields`], for the APIs in which Kafka gives every error of a partition a message.
+/// As [`error_fields`], with a message for each bare error of a partition that has one in Kafka.
 pub(super) fn explained_error_fields(result: &Result<(), ApiError>) -> (i16, Option<StrBytes>) {
     let explanation = result.as_ref().err().and_then(|error| match error.code {
         ErrorCode::UnknownTopicOrPartition => Some("There is no such partition."),
@@ -76,7 +76,6 @@ pub(super) fn explained_error_fields(result: &Result<(), ApiError>) -> (i16, Opt
             Some("The preferred replica is out of sync, or its broker is not fit to lead.")
         }
         ErrorCode::EligibleLeadersNotAvailable => Some("No replica that is up has a whole log."),
-        ErrorCode::NoReassignmentInProgress => Some("The partition is not being reassigned."),
         _ => None,
     });
     let (code, message) = error_fields(result);

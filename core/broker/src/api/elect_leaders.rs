@@ -16,6 +16,7 @@ pub(super) async fn handle(call: &Call, request: ElectLeadersRequest) -> ElectLe
     let election = match request.election_type {
         0 => Election::Preferred,
         1 => Election::Unclean,
+        _ if asked.is_empty() && !is_for_all => return ElectLeadersResponse::default(),
         other => {
             let message = format!("There is no election type {other}.");
             let refusal = Err(ApiError::new(ErrorCode::InvalidRequest, message));

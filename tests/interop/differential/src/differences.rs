@@ -30,8 +30,14 @@ pub(crate) const KNOWN: &[Difference] = &[
         name: "Defaults",
         explains: |it| {
             let is_value_of = |name| it.is_about_setting(name) && it.path.ends_with(".value");
-            let changed =
-                ["flush.messages", "log.flush.interval.messages", "default.replication.factor"];
+            let changed = [
+                "flush.messages",
+                "log.flush.interval.messages",
+                "default.replication.factor",
+                "broker.heartbeat.interval.ms",
+                "broker.session.timeout.ms",
+                "replica.lag.time.max.ms",
+            ];
             // Kafka stores its default for the cluster, so the source and the synonyms differ too.
             let is_min_isr = it.is_about_setting("min.insync.replicas")
                 && (it.case == "broker_settings" || !it.path.ends_with("replicas].value"));
@@ -41,7 +47,8 @@ pub(crate) const KNOWN: &[Difference] = &[
     Difference {
         name: "Settings of its own",
         explains: |it| {
-            let own = ["log.journal.bytes", "memory.budget.bytes", "num.shards"];
+            let own =
+                ["log.journal.bytes", "log.scrub.interval.ms", "memory.budget.bytes", "num.shards"];
             it.kafka == "absent" && own.iter().any(|name| it.is_about_setting(name))
         },
     },
@@ -72,6 +79,19 @@ pub(crate) const KNOWN: &[Difference] = &[
     Difference {
         name: "The greatest timestamp of an emptied log",
         explains: |it| it.is_at("offsets_by_time", "time -3") && it.path.contains("partitions[3]"),
+    },
+    Difference {
+        name: "A Fetch that names a replica",
+        explains: |it| it.case == "posing_as_a_replica" && it.path.contains(".current_leader."),
+    },
+    Difference {
+        name: "No quorum is static",
+        explains: |it| {
+            const UNSUPPORTED_VERSION: &str = "35";
+            let is_voter_change = ["adding_voters", "removing_voters"].contains(&it.case);
+            (is_voter_change && it.kafka == UNSUPPORTED_VERSION)
+                || (it.case == "quorum" && it.path.ends_with(".replica_directory_id"))
+        },
     },
     Difference {
         name: "Requests that Kafka fails on",

@@ -262,6 +262,10 @@ impl Session<'_> {
         Ok(reply)
     }
 
+    pub(crate) fn port(&self) -> u16 {
+        self.broker.address.port()
+    }
+
     /// A time of the recent past that is the same for both brokers, so their batches are equal.
     pub(crate) fn past(&self, offset_ms: i64) -> i64 {
         batch::epoch_ms(self.broker.started_ms) + offset_ms

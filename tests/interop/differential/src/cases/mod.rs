@@ -1,5 +1,6 @@
 //! The cases, by subject. Each file lists its own in `cases`.
 
+mod cluster;
 mod configs;
 mod fetch;
 mod fetch_sessions;
@@ -48,6 +49,7 @@ pub(crate) fn all() -> Vec<Case> {
         fetch::CASES,
         fetch_sessions::CASES,
         offsets::CASES,
+        cluster::CASES,
     ]
     .concat()
 }
