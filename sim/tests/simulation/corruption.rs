@@ -1,15 +1,7 @@
 use ottla_client::{Error, ErrorCode, Offset};
 use ottla_sim::Shape;
 
-use crate::stage::{Stage, TOPIC, partition, play};
-
-/// Flips a bit in the first segment of the first partition, this many tenths of the way through.
-fn rot(stage: &Stage, tenths: usize) {
-    let segment = stage.segments(partition(0)).remove(0);
-    let mut disk = stage.node.disk();
-    let len = disk.contents(&segment).unwrap().len();
-    disk.flip_bit(&segment, len * tenths / 10);
-}
+use crate::stage::{Stage, TOPIC, partition, play, rot};
 
 async fn read_error(stage: &Stage) -> Error {
     stage.reader().await.read_all(partition(0)).await.unwrap_err()
@@ -23,7 +15,7 @@ fn a_read_that_meets_a_flipped_bit_gets_an_error_and_no_damaged_bytes() {
             stage.write(partition(0), 12).await;
             stage.node.stop().await;
             stage.start().await;
-            rot(stage, tenths);
+            rot(&stage.node, tenths);
             let error = read_error(stage).await;
             assert_eq!(error.code(), Some(ErrorCode::CorruptMessage), "{error}");
             stage.operator.delete(TOPIC).await;
@@ -43,7 +35,7 @@ fn damage_that_start_up_finds_keeps_a_partition_offline_until_the_loss_is_accept
         stage.write(partition(1), 1).await;
         stage.write(partition(0), 1).await;
         stage.node.cut_power();
-        rot(stage, 5);
+        rot(&stage.node, 5);
 
         for _ in 0..2 {
             stage.start().await;

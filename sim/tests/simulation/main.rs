@@ -1,10 +1,19 @@
 //! Whole simulations: a slice of the seeds, named scenarios, and a search of recovery.
 
+mod cluster;
 mod corruption;
 mod crashes;
 mod disk_faults;
+mod divergence;
+mod elections;
+mod failover;
+mod isr;
 mod listeners;
+mod moves;
+mod producers;
+mod quorum;
 mod races;
 mod recovery;
+mod repair;
 mod seeds;
 mod stage;

@@ -30,15 +30,47 @@ pub(crate) fn play_seeds(
 ) {
     for seed in seeds {
         let (shape, story) = (shape.clone(), story.clone());
-        let report = simulate(seed, Some(Level::DEBUG), async move |world| {
+        judge(seed, async move |world| {
             let mut stage = Stage::set(world, shape).await;
             story(&mut stage).await;
             stage.operator.settle().await;
         });
-        if let Some(violation) = report.violation {
-            panic!("{}\n\nseed {seed} failed:\n{violation}", report.timeline.join("\n"));
-        }
     }
+}
+
+/// Runs a story under one seed, and panics with its timeline at a violation.
+pub(crate) fn judge<F: Future<Output = ()> + 'static>(
+    seed: u64,
+    story: impl FnOnce(World) -> F + Send + 'static,
+) {
+    let report = simulate(seed, Some(Level::DEBUG), story);
+    if let Some(violation) = report.violation {
+        panic!("{}\n\nseed {seed} failed:\n{violation}", report.timeline.join("\n"));
+    }
+}
+
+pub(crate) fn describe(partitions: i32, settings: &[(&str, &str)]) -> Description {
+    let settings = settings.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+    Description { partitions, settings: settings.collect() }
+}
+
+/// A partition's `.log` files on one node, oldest first.
+pub(crate) fn segments(node: &Node, partition: Partition) -> Vec<PathBuf> {
+    let folder = format!("{}-{}", partition.topic.name(), partition.index);
+    let mut paths = node.disk().paths();
+    paths.retain(|path| {
+        path.extension().is_some_and(|extension| extension == "log")
+            && path.parent().is_some_and(|parent| parent.ends_with(&folder))
+    });
+    paths
+}
+
+/// Flips a bit in the first segment of the first partition, this many tenths of the way through.
+pub(crate) fn rot(node: &Node, tenths: usize) {
+    let segment = segments(node, partition(0)).remove(0);
+    let mut disk = node.disk();
+    let len = disk.contents(&segment).unwrap().len();
+    disk.flip_bit(&segment, len * tenths / 10);
 }
 
 pub(crate) fn partition(index: i32) -> Partition {
@@ -60,8 +92,7 @@ impl Stage {
     }
 
     pub(crate) async fn create_topic(&self, partitions: i32, settings: &[(&str, &str)]) {
-        let settings = settings.iter().map(|(name, value)| (name.to_string(), value.to_string()));
-        self.operator.create(TOPIC, Description { partitions, settings: settings.collect() }).await;
+        self.operator.create(TOPIC, describe(partitions, settings)).await;
     }
 
     /// Writes records of 300 bytes, a batch each. All of them must be acknowledged.
@@ -78,16 +109,5 @@ impl Stage {
 
     pub(crate) async fn reader(&self) -> Reader {
         Reader::connect(&self.world).await
-    }
-
-    /// A partition's `.log` files, oldest first.
-    pub(crate) fn segments(&self, partition: Partition) -> Vec<PathBuf> {
-        let folder = format!("{}-{}", partition.topic.name(), partition.index);
-        let mut paths = self.node.disk().paths();
-        paths.retain(|path| {
-            path.extension().is_some_and(|extension| extension == "log")
-                && path.parent().is_some_and(|parent| parent.ends_with(&folder))
-        });
-        paths
     }
 }

@@ -1,0 +1,58 @@
+//! Clusters that grow, and replicas that move.
+
+use madsim::time::Instant;
+use ottla_sim::Origin;
+
+use crate::cluster::{LARGE, PARTITION, brokers, ids, play, voter};
+use crate::stage::{TOPIC, describe};
+
+#[test]
+fn a_lone_node_grows_to_three_and_its_topic_gains_replicas() {
+    let shapes = [Origin::Founder, Origin::Joins(1), Origin::Joins(1)].map(voter);
+    play(shapes.into(), async |cluster| {
+        let founder = &cluster.nodes[0].clone();
+        cluster.operator.create(TOPIC, describe(1, &[])).await;
+        cluster.write(3).await;
+        assert_eq!((cluster.assigned().replicas, cluster.assigned().min_isr), (ids(&[founder]), 1));
+
+        cluster.heal().await;
+        assert_eq!((cluster.assigned().isr.len(), cluster.assigned().min_isr), (3, 2));
+        assert!(cluster.quorum_on(founder).members.iter().all(|member| member.is_voter));
+
+        cluster.kill(&[founder]).await;
+        cluster.write(1).await;
+        assert_eq!(cluster.records().await, 4);
+    });
+}
+
+#[test]
+fn a_throttle_that_is_raised_applies_at_once() {
+    play(brokers(), async |cluster| {
+        let [_, b, _] = &cluster.begin_unreplicated(&[]).await;
+        cluster.write_of(LARGE, 2).await;
+        cluster.throttle(1).await;
+        cluster.operator.reassign(PARTITION, Some(&ids(&[b]))).await.unwrap();
+        cluster.reaches("replica throttled").await;
+
+        let began = Instant::now();
+        cluster.throttle(1 << 20).await;
+        cluster.leads(b).await;
+        assert!(began.elapsed().as_secs() < 2);
+    });
+}
+
+#[test]
+fn a_throttled_reassignment_takes_as_long_as_its_rate_says() {
+    play(brokers(), async |cluster| {
+        let [_, b, _] = &cluster.begin_unreplicated(&[]).await;
+        cluster.write_of(LARGE, 20).await;
+        cluster.throttle(2 * LARGE as u64).await;
+
+        let began = Instant::now();
+        cluster.operator.reassign(PARTITION, Some(&ids(&[b]))).await.unwrap();
+        cluster.leads(b).await;
+        let seconds = began.elapsed().as_secs_f64();
+        assert!((9.0..11.0).contains(&seconds), "ten seconds' worth took {seconds}");
+        assert_eq!(cluster.assigned().replicas, ids(&[b]));
+    });
+}

@@ -1,0 +1,129 @@
+//! The metadata quorum, on three nodes that are brokers too.
+
+use std::time::Duration;
+
+use madsim::time::{sleep, timeout};
+use ottla_client::{ErrorCode, Resource, SettingChange};
+use ottla_sim::{Node, Status};
+use ottla_wire::DirectoryId;
+
+use crate::cluster::{Cluster, client, ip, play, voters, wait_for};
+
+/// The controller comes first.
+fn by_office(cluster: &Cluster) -> [Node; 3] {
+    let mut nodes = cluster.nodes.clone();
+    nodes.sort_by_key(|node| node.id() != cluster.controller().id());
+    [0, 1, 2].map(|place| nodes[place].clone())
+}
+
+/// The disks under which a node has a vote.
+fn votes_of(cluster: &Cluster, node: &Node) -> Vec<DirectoryId> {
+    let members = cluster.quorum_on(&cluster.controller()).members.into_iter();
+    members.filter(|it| it.node == node.id() && it.is_voter).map(|it| it.disk).collect()
+}
+
+#[test]
+fn a_minority_keeps_no_write() {
+    play(voters(), async |cluster| {
+        let [a, b, c] = &cluster.begin(&[]).await;
+        cluster.cut(a, &[b, c]);
+        // It waits for longer than the leader would for a lagging follower.
+        let answer = cluster.produce_at(a, None, 12_000).await.unwrap();
+        assert_eq!((answer, cluster.marks(a)), (Some(ErrorCode::RequestTimedOut), (3, 4)));
+        cluster.write(2).await;
+
+        cluster.heal().await;
+        cluster.make_leader(a).await;
+        assert_eq!(cluster.records().await, 5);
+    });
+}
+
+#[test]
+fn a_wiped_voter_makes_no_majority_with_one_that_lags() {
+    play(voters(), async |cluster| {
+        cluster.begin(&[]).await;
+        let [controller, wiped, lagging] = &by_office(cluster);
+        cluster.kill(&[lagging]).await;
+        cluster.write(2).await;
+        controller.kill();
+        wiped.wipe();
+
+        [wiped, lagging].into_iter().for_each(|node| cluster.world.start(node));
+        sleep(Duration::from_secs(10)).await;
+        assert_eq!([wiped, lagging].map(Node::status), [Status::Starting, Status::Starting]);
+        assert_eq!(cluster.controller().id(), controller.id());
+
+        cluster.heal().await;
+        assert_eq!(cluster.records().await, 5);
+    });
+}
+
+#[test]
+fn a_wiped_voter_is_replaced_by_its_new_self() {
+    play(voters(), async |cluster| {
+        cluster.begin(&[]).await;
+        let [wiped, other, _] = &by_office(cluster);
+        let old = votes_of(cluster, wiped);
+        wiped.wipe();
+        cluster.heal().await;
+        let new = votes_of(cluster, wiped);
+        assert!(cluster.has_reached("wiped voter replaced") && new.len() == 1 && new != old);
+
+        // Neither the quorum nor the partition could go on without it now.
+        cluster.kill(&[other]).await;
+        cluster.write(1).await;
+        assert_eq!(cluster.records().await, 4);
+    });
+}
+
+#[test]
+fn a_controller_without_a_majority_shows_nobody_what_it_has_logged() {
+    play(voters(), async |cluster| {
+        cluster.begin(&[]).await;
+        let [old, one, other] = &by_office(cluster);
+        let admin = client(&cluster.world, Duration::from_secs(30)).await.admin();
+        let version = cluster.image_on(old).version();
+        cluster.cut(old, &[one, other]);
+
+        let change = [SettingChange::Set("leader.replication.throttled.rate".into(), "1".into())];
+        let broker = Resource::Broker(old.id());
+        let answer = timeout(Duration::from_millis(500), admin.alter_settings(&broker, &change));
+        assert!(answer.await.is_err());
+        let view = cluster.quorum_on(old);
+        let logged = view.members.iter().find(|member| member.node == old.id()).unwrap().log_end;
+        assert!(logged > Some(view.committed), "{view:?}");
+
+        cluster.is_fenced(old).await;
+        assert_eq!(cluster.image_on(old).version(), version);
+        assert!(cluster.world.image().broker_settings(old.id()).is_empty());
+    });
+}
+
+#[test]
+fn a_voter_that_cannot_reach_the_controller_causes_no_election() {
+    play(voters(), async |cluster| {
+        cluster.begin(&[]).await;
+        let [controller, stray, _] = &by_office(cluster);
+        let term = cluster.quorum_on(controller).term;
+        cluster.cut(stray, &[controller]);
+        cluster.is_fenced(stray).await;
+        sleep(Duration::from_secs(8)).await;
+        cluster.write(1).await;
+
+        cluster.heal().await;
+        assert!(cluster.nodes.iter().all(|node| cluster.quorum_on(node).term == term));
+    });
+}
+
+#[test]
+fn a_controller_that_is_heard_and_hears_nobody_is_replaced() {
+    play(voters(), async |cluster| {
+        cluster.begin(&[]).await;
+        let [deaf, one, other] = &by_office(cluster);
+        cluster.mute(ip(one), ip(deaf));
+        cluster.mute(ip(other), ip(deaf));
+        wait_for("another controller", || cluster.controller().id() != deaf.id()).await;
+        cluster.write(1).await;
+        assert!(!cluster.is_in_isr(deaf));
+    });
+}
