@@ -62,7 +62,12 @@ impl Shard {
 
     /// A control shard that needs no others. It describes a stopped node's metadata log, makes that
     /// node the whole quorum if that `is_confirmed`, and exits.
-    pub fn rebuilding_quorum(config: NodeConfig, is_confirmed: bool, seed: [u8; 32], now: Now) -> Shard {
+    pub fn rebuilding_quorum(
+        config: NodeConfig,
+        is_confirmed: bool,
+        seed: [u8; 32],
+        now: Now,
+    ) -> Shard {
         let executor = Executor::new(ShardId::CONTROL, seed, now);
         let io = executor.io().clone();
         executor.io().spawn(async move { io.exit(rebuild::run(&io, &config, is_confirmed).await) });

@@ -163,6 +163,7 @@ impl Image {
             Record::BrokerChanged(broker) => {
                 self.brokers.insert(broker.id, Arc::new(broker.clone()));
             }
+            Record::SoleLeaderEpochsRaised(broker) => self.raise_sole_leader_epochs(*broker),
             Record::TopicCreated { id, name, assignments, grows, settings } => {
                 assert!(self.topic_resembling(name).is_none(), "topic {name} is created once");
                 let new = |replicas: &Vec<_>| Partition::new(replicas.clone(), *grows);
@@ -199,6 +200,19 @@ impl Image {
                 assert!(*end > self.next_producer_id, "no producer id is given out twice");
                 self.next_producer_id = *end;
             }
+        }
+    }
+
+    fn raise_sole_leader_epochs(&mut self, broker: BrokerId) {
+        let is_meant = |partition: &Partition| partition.has_sole_leader(broker);
+        let topics = self.topics().filter(|topic| topic.partitions.iter().any(is_meant));
+        for id in topics.map(|topic| topic.id).collect::<Vec<_>>() {
+            self.topics.update(id, |topic| {
+                for partition in topic.partitions.iter_mut().filter(|it| is_meant(it)) {
+                    partition.raise_leader_epoch();
+                    partition.version += 1;
+                }
+            });
         }
     }
 

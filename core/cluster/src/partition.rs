@@ -91,6 +91,10 @@ impl Partition {
         self.isr.iter().chain(&self.eligible).copied()
     }
 
+    pub(crate) fn has_sole_leader(&self, broker: BrokerId) -> bool {
+        self.leader == Some(broker) && self.replicas == [broker]
+    }
+
     /// They become eligible, until an election finds the ISR large enough to commit without them.
     pub(crate) fn leave_isr(&mut self, mut leaves: impl FnMut(BrokerId) -> bool) {
         self.eligible.extend(self.isr.extract_if(.., |replica| leaves(*replica)));

@@ -17,6 +17,9 @@ pub enum Record {
     ClusterFounded(ClusterId),
     BrokerChanged(Broker),
     BrokerUnregistered(BrokerId),
+    /// Of every partition that the broker leads and that has no other replica. Being one record, it
+    /// lets a lone node start on a full disk however many partitions it has.
+    SoleLeaderEpochsRaised(BrokerId),
     TopicCreated {
         id: TopicId,
         name: Arc<str>,

@@ -134,9 +134,11 @@ async fn lock(io: &Io, path: &Path, node: BrokerId) -> Result<Option<Identity>, 
         }
     }
     with_room(io, async || disk.create_directory(path).await).await?;
-    with_room(io, async || disk.lock(path.join(layout::LOCK)).await).await.map_err(|error| match error.kind {
-        DiskErrorKind::Locked => StartError::Locked { path: path.into() },
-        _ => error.into(),
+    with_room(io, async || disk.lock(path.join(layout::LOCK)).await).await.map_err(|error| {
+        match error.kind {
+            DiskErrorKind::Locked => StartError::Locked { path: path.into() },
+            _ => error.into(),
+        }
     })?;
     let file = path.join(layout::IDENTITY);
     let Some(bytes) = disk.read(file.as_path()).await? else {

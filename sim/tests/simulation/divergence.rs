@@ -170,3 +170,15 @@ fn a_deposed_leader_fails_a_waiting_write_whose_offset_another_record_has_taken(
         assert_eq!(answer.await.unwrap(), Some(ErrorCode::NotLeaderOrFollower));
     });
 }
+
+#[test]
+fn a_follower_sends_a_consumer_that_names_no_rack_to_the_leader() {
+    play(brokers(), async |cluster| {
+        let [leader, follower, _] = &cluster.begin(&[]).await;
+        let epoch = cluster.assigned().leader_epoch;
+
+        assert_eq!(fetch_error_at(cluster, leader, epoch).await, None);
+        let refusal = fetch_error_at(cluster, follower, epoch).await;
+        assert_eq!(refusal, Some(ErrorCode::NotLeaderOrFollower));
+    });
+}

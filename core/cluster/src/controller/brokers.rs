@@ -1,7 +1,7 @@
 //! Brokers coming, going and changing.
 
 use ottla_machine::{Io, probe};
-use ottla_wire::{ApiError, BrokerId, ErrorCode, PartitionId, RunId};
+use ottla_wire::{ApiError, BrokerId, ErrorCode, RunId};
 use serde::{Deserialize, Serialize};
 
 use super::consequences::Edits;
@@ -51,7 +51,11 @@ impl Operation for RegisterBroker {
         if registered.is_some_and(|registered| registered.disk != broker.disk) {
             doubt = Some(Doubt::Lost);
         }
-        let mut records = edit_replicas(image, id, |partition| {
+        // With no other replica, only a lost disk calls for more than a new epoch.
+        let is_lost = doubt == Some(Doubt::Lost);
+        let is_meant =
+            |it: &Partition| it.replicas.contains(&id) && (is_lost || !it.has_sole_leader(id));
+        let mut records = edit_partitions(image, is_meant, |partition| {
             // A leader that restarts may have lost records that it had not synced. Under a new
             // epoch, what it writes at their offsets cannot be taken for them.
             if partition.leader == Some(id) {
@@ -61,6 +65,7 @@ impl Operation for RegisterBroker {
             partition.reports.remove(&id);
             doubt.into_iter().for_each(|doubt| partition.doubt(id, doubt));
         });
+        records.extend((!is_lost).then_some(Record::SoleLeaderEpochsRaised(id)));
         records.push(Record::BrokerChanged(broker));
         Ok(Decision::new(records))
     }
@@ -101,7 +106,9 @@ impl Operation for UnregisterBroker {
             let message = format!("Broker {id} is running. Stop it first.");
             return Err(ApiError::new(ErrorCode::InvalidRequest, message));
         }
-        let mut records = edit_replicas(image, id, |partition| partition.doubt(id, Doubt::Lost));
+        let is_held = |partition: &Partition| partition.replicas.contains(&id);
+        let mut records =
+            edit_partitions(image, is_held, |partition| partition.doubt(id, Doubt::Lost));
         records.push(Record::BrokerUnregistered(id));
         Ok(Decision::new(records))
     }
@@ -112,10 +119,13 @@ pub(super) fn registered(image: &Image, id: BrokerId, run: RunId) -> Result<&Bro
     image.broker(id).filter(|broker| broker.run == run).ok_or(ErrorCode::StaleBrokerEpoch)
 }
 
-fn edit_replicas(image: &Image, broker: BrokerId, edit: impl Fn(&mut Partition)) -> Vec<Record> {
+fn edit_partitions(
+    image: &Image,
+    is_meant: impl Fn(&Partition) -> bool,
+    edit: impl Fn(&mut Partition),
+) -> Vec<Record> {
     let mut edits = Edits::default();
-    let is_held = |(_, partition): &(PartitionId, &Partition)| partition.replicas.contains(&broker);
-    for (id, _) in image.partitions().filter(is_held) {
+    for (id, _) in image.partitions().filter(|(_, partition)| is_meant(partition)) {
         edits.of(image, id).into_iter().for_each(&edit);
     }
     edits.into_records()

@@ -44,10 +44,11 @@ pub(super) fn settle(
     loss
 }
 
-/// A replica that is being added counts towards the minimum only once it has caught up.
+/// A replica that is being added counts towards the minimum from when it has first caught up.
 fn established_replicas(partition: &Partition) -> usize {
     let catching_up = partition.adding().filter(|replica| !partition.isr.contains(replica));
-    partition.replicas.len() - catching_up.count()
+    let all = partition.replicas.len();
+    (all - catching_up.count()).max(partition.min_isr).min(all)
 }
 
 fn finish_reassignment(partition: &mut Partition, policy: Policy) {

@@ -9,6 +9,8 @@ use crate::{Assignment, Broker, Image};
 /// The replication factor of a topic that asks for none, in a cluster that is large enough.
 const AUTOMATIC_REPLICAS: usize = 3;
 
+const PASSES: usize = 3;
+
 pub fn automatic_replication_factor(image: &Image) -> usize {
     image.brokers().len().clamp(1, AUTOMATIC_REPLICAS)
 }
@@ -33,12 +35,20 @@ pub(super) fn place(
     let turns = first..first + partitions;
     let mut loads = BTreeMap::new();
     turns.clone().for_each(|turn| *loads.entry(leader_of(turn)).or_default() += 1);
-    let place = |turn: usize| {
-        // Each round has another successor for a leader, so that its failure burdens no one broker.
-        let from = turn + 1 + (turn - first) / leaders.len();
-        add_replicas(image, &brokers, vec![leader_of(turn)], replicas, from, &mut loads)
-    };
-    Ok(turns.map(place).collect())
+    let mut placed = Vec::from_iter(turns.clone().map(|turn| vec![leader_of(turn)]));
+    // The first pass chooses without knowing what the later partitions will need.
+    for _ in 0..PASSES {
+        for (turn, assignment) in turns.clone().zip(&mut placed) {
+            for follower in assignment.drain(1..) {
+                *loads.get_mut(&follower).expect("it was counted when it was chosen") -= 1;
+            }
+            // Each round has another successor for a leader, so its failure burdens no one broker.
+            let from = turn + 1 + (turn - first) / leaders.len();
+            *assignment =
+                add_replicas(image, &brokers, assignment.clone(), replicas, from, &mut loads);
+        }
+    }
+    Ok(placed)
 }
 
 /// These replicas, and then as many more as make up the count.
@@ -63,7 +73,7 @@ fn add_replicas(
         let cost = |broker: &&&Broker| {
             let held = chosen.iter().filter_map(|id| image.broker(*id));
             let in_rack = held.filter(|other| other.rack.is_some() && other.rack == broker.rack);
-            (!image.is_up(broker.id), in_rack.count(), loads.get(&broker.id).copied())
+            (!image.is_up(broker.id), in_rack.count(), loads.get(&broker.id).copied().unwrap_or(0))
         };
         let rotated = brokers.iter().cycle().skip(from % brokers.len()).take(brokers.len());
         let free = rotated.filter(|broker| !chosen.contains(&broker.id));

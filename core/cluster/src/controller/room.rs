@@ -32,6 +32,7 @@ fn bytes_to_leave(record: &Record) -> u64 {
         Record::ClusterFounded(_)
         | Record::BrokerChanged(_)
         | Record::BrokerUnregistered(_)
+        | Record::SoleLeaderEpochsRaised(_)
         | Record::PartitionsChanged { .. } => 1 << 10,
     }
 }

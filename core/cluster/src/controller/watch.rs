@@ -44,6 +44,7 @@ pub(super) async fn brokers(controller: Rc<Controller>) {
 pub(super) async fn balance(controller: Rc<Controller>) {
     let Some(interval) = controller.node.cluster.rebalance_interval else { return };
     loop {
+        controller.quorum.wait_until(|| !controller.quorum.is_alone()).await;
         controller.io.sleep(interval).await;
         let image = controller.quorum.image();
         let displaced = image.partitions().filter(|(_, it)| it.check_preferred(&image).is_ok());

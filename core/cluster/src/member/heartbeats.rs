@@ -63,7 +63,13 @@ async fn keep_sending(state: Rc<State>, address: String) {
         };
         state.contacts.borrow_mut().insert(address.clone(), outcome);
         state.heard.notify();
-        let pause = if state.quorum().is_some() { interval } else { interval / 4 };
-        select(has_news, pin!(state.io.sleep(pause))).await;
+        let pause = async {
+            match state.quorum() {
+                None => state.io.sleep(interval / 4).await,
+                Some(quorum) if quorum.is_alone() => quorum.wait_until(|| !quorum.is_alone()).await,
+                Some(_) => state.io.sleep(interval).await,
+            }
+        };
+        select(has_news, pin!(pause)).await;
     }
 }

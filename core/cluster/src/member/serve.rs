@@ -82,12 +82,13 @@ pub(super) async fn answer(state: &Rc<State>, request: Request) -> Response {
 
 fn take_heartbeat(state: &Rc<State>, heartbeat: Heartbeat) -> Status {
     let (own, from, quorum) = (&state.peers.own, &heartbeat.from, state.quorum());
-    let has_priority = match from.id.node == own.id.node {
-        true => from.run == own.run,
-        false => quorum
-            .is_some_and(|it| it.image().broker(from.id.node).is_some_and(|it| it.run == from.run)),
+    let registered = quorum.and_then(|it| it.image().broker(from.id.node).map(|broker| broker.run));
+    let has_priority = from.run == own.run || registered == Some(from.run);
+    let taken = match from.id.node == own.id.node && from.run != own.run {
+        true => Err(own.clone()),
+        false => state.sessions.handle_heartbeat(heartbeat, has_priority),
     };
-    let taken = state.sessions.handle_heartbeat(heartbeat, has_priority).map_err(|other| {
+    let taken = taken.map_err(|other| {
         probe!("two runs of one node");
         state.io.spawn(check_on(state.clone(), other.clone()));
         other.address

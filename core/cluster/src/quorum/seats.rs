@@ -45,6 +45,10 @@ pub(super) async fn keep(quorum: Rc<Quorum>) {
                 quorum.step_down().await;
                 false
             }
+            None if quorum.is_alone() => {
+                changed.await;
+                continue;
+            }
             None => false,
         };
         if !has_moved {

@@ -62,10 +62,7 @@ impl Terms {
             deadline: call.broker.io.now() + wait,
             min_bytes: (request.min_bytes.max(0) as usize).min(limit),
             max_bytes: (request.max_bytes.max(0) as usize).min(limit),
-            reader: Reader {
-                takes_followers: call.version >= 11,
-                rack: heeds_rack.then(|| request.rack_id.as_str().into()),
-            },
+            reader: Reader { rack: heeds_rack.then(|| request.rack_id.as_str().into()) },
         })
     }
 }

@@ -43,8 +43,8 @@ pub(super) struct Position {
 /// Which replicas a client can be served by.
 #[derive(Clone)]
 pub(super) struct Reader {
-    pub(super) takes_followers: bool,
-    /// Its own, if this broker sends consumers to the replicas in theirs.
+    /// Its own, if this broker sends consumers to the replicas in theirs. Only then does a follower
+    /// serve it, since one that is out of touch may still hold records that have been deleted.
     pub(super) rack: Option<Arc<str>>,
 }
 
@@ -193,7 +193,7 @@ enum Verdict {
 fn judge(replica: &Replica, reader: &Reader, position: Position) -> Result<Verdict, ErrorCode> {
     match replica.leader() {
         Ok(leader) => judge_as_leader(&leader, reader, position),
-        Err(_) if reader.takes_followers => {
+        Err(_) if reader.rack.is_some() => {
             check_as_follower(replica, position).map(|()| Verdict::Serve)
         }
         Err(error) => Err(error),
