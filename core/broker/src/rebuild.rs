@@ -6,8 +6,8 @@ use ottla_machine::Io;
 use ottla_storage::Claim;
 use tracing::{info, warn};
 
-const RISKS: &str = "changes that this node never received are lost: topics that were created are \
-    deleted from every broker, deleted ones return, and a replica that had fallen out of sync may be \
+const RISKS: &str = "changes that this node never received are lost: replicas that they created or moved \
+    may be deleted, deleted topics return, and a replica that had fallen out of sync may be \
     elected, which loses the records that it lacks";
 
 const NEXT_STEPS: &str = "this node is now the only voter. Start it. On every other node that is to \

@@ -259,6 +259,8 @@ impl Topics {
 
     fn update(&mut self, id: TopicId, change: impl FnOnce(&mut Topic)) {
         let topic = self.by_id.get_mut(&id).expect("a record changes a topic that exists");
+        // Or this second reference would have every change copy all of the topic's partitions.
+        self.by_name.remove(&topic.name);
         change(Arc::make_mut(topic));
         self.by_name.insert(topic.name.clone(), topic.clone());
     }

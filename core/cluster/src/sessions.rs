@@ -26,6 +26,7 @@ pub(crate) struct Heartbeat {
 
 pub(crate) struct Sessions {
     io: Io,
+    own: RunId,
     timeout: Duration,
     by_node: RefCell<BTreeMap<BrokerId, Session>>,
     changed: Signal,
@@ -46,9 +47,10 @@ pub(crate) enum Sighting {
 }
 
 impl Sessions {
-    pub(crate) fn new(io: &Io, timeout: Duration) -> Sessions {
+    pub(crate) fn new(io: &Io, own: RunId, timeout: Duration) -> Sessions {
         Sessions {
             io: io.clone(),
+            own,
             timeout,
             by_node: RefCell::default(),
             changed: Signal::default(),
@@ -110,7 +112,9 @@ impl Sessions {
         self.changed.notified()
     }
 
+    /// This node needs no word that it is there, and while it is alone sends itself none.
     fn is_present(&self, session: &Session) -> bool {
-        !session.is_gone && self.io.now() - session.heard_at < self.timeout
+        session.latest.from.run == self.own
+            || (!session.is_gone && self.io.now() - session.heard_at < self.timeout)
     }
 }

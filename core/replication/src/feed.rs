@@ -29,6 +29,8 @@ struct Downlink {
     outbox: Outbox<ToFollower>,
     /// Bounds what has been sent and is not yet committed by the follower.
     window: Budget,
+    /// The same for replicas that no commit waits for, so that the others do not queue behind them.
+    catch_up_window: Budget,
     read_bytes: usize,
     pace: Pace,
 }
@@ -54,6 +56,7 @@ pub(crate) async fn serve(replicas: Rc<Replicas>, socket: Link, hello: Hello) {
         run: hello.run,
         outbox: Outbox::default(),
         window: Budget::new(host.memory_bytes / 8),
+        catch_up_window: Budget::new(host.memory_bytes / 32),
         read_bytes: MAX_READ_BYTES.min(host.memory_bytes / 32),
         pace: Pace::default(),
     });
@@ -177,13 +180,20 @@ impl Feed {
         let (link, log) = (&self.link, leader.log());
         let throttle = &link.replicas.host.throttle;
         throttle.wait(leader, link.follower, &link.pace).await;
+        // Paid before the read, or every feed of the shard would get through at once.
+        throttle.charge(leader, link.follower, &link.pace, link.read_bytes as f64);
+        let window = match leader.isr().is_awaited(link.follower) {
+            true => &link.window,
+            false => &link.catch_up_window,
+        };
         // What must be read from the disk takes memory, so it has its share beforehand.
         let share = match log.is_in_memory(offset) {
             true => None,
-            false => Some(link.window.take(link.read_bytes).await),
+            false => Some(window.take(link.read_bytes).await),
         };
         let first = offset.max(log.start());
         let Records { chunks, len, offsets, .. } = read(leader, first, link.read_bytes).await?;
+        throttle.charge(leader, link.follower, &link.pace, len as f64 - link.read_bytes as f64);
         if len == 0 {
             return Ok(Some(log.end()).filter(|_| first == offset));
         }
@@ -193,9 +203,8 @@ impl Feed {
         }
         let share = match share {
             Some(share) => share,
-            None => link.window.take(len).await,
+            None => window.take(len).await,
         };
-        throttle.charge(leader, link.follower, &link.pace, len);
         self.shares.borrow_mut().push_back((offsets.end, share));
         if !leader.is_deposed() {
             let records = ToFollower::Records { high_watermark: leader.high_watermark() };

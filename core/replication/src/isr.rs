@@ -121,8 +121,8 @@ impl Isr {
         !self.followers.is_empty()
     }
 
-    pub(crate) fn is_member(&self, id: BrokerId) -> bool {
-        self.followers.get(&id).is_some_and(|follower| follower.is_member)
+    pub(crate) fn is_awaited(&self, follower: BrokerId) -> bool {
+        self.awaited().any(|(id, _)| id == follower)
     }
 
     /// The members that have committed this far.

@@ -1,4 +1,4 @@
-//! Slows the copying of replicas that are not in sync, so that a move leaves room for clients.
+//! Slows the copying of replicas that no commit waits for, so that a move leaves room for clients.
 //!
 //! Leaders enforce both of Kafka's rates: a follower that dawdled would hold up its whole link.
 
@@ -10,6 +10,9 @@ use ottla_machine::{Instant, probe};
 use ottla_wire::BrokerId;
 
 use crate::Leader;
+
+/// How often a feed that waits looks whether its limits still apply.
+const RECHECK: Duration = Duration::from_millis(200);
 
 /// In bytes a second, for a whole broker.
 #[derive(Clone, Debug, Default)]
@@ -36,9 +39,9 @@ impl Pace {
         self.0.get().map(|(since, bytes)| since + Duration::from_secs_f64(bytes / rate))
     }
 
-    fn charge(&self, bytes: usize, rate: f64, now: Instant) {
+    fn charge(&self, bytes: f64, rate: f64, now: Instant) {
         let left = |(since, owed): (Instant, f64)| owed - (now - since).as_secs_f64() * rate;
-        self.0.set(Some((now, self.0.get().map_or(0.0, left).max(0.0) + bytes as f64)));
+        self.0.set(Some((now, (self.0.get().map_or(0.0, left).max(0.0) + bytes).max(0.0))));
     }
 }
 
@@ -59,11 +62,12 @@ impl Throttle {
             || self.limits(leader, follower, link).filter_map(|(pace, rate)| pace.due(rate)).max();
         while let Some(due) = due().filter(|due| *due > io.now()) {
             probe!("replica throttled");
-            io.sleep_until(due.min(io.now() + Duration::from_secs(1))).await;
+            io.sleep_until(due.min(io.now() + RECHECK)).await;
         }
     }
 
-    pub(crate) fn charge(&self, leader: &Leader, follower: BrokerId, link: &Pace, bytes: usize) {
+    /// A negative charge is a refund.
+    pub(crate) fn charge(&self, leader: &Leader, follower: BrokerId, link: &Pace, bytes: f64) {
         let now = leader.io().now();
         for (pace, rate) in self.limits(leader, follower, link) {
             pace.charge(bytes, rate, now);
@@ -78,7 +82,7 @@ impl Throttle {
         link: &'a Pace,
     ) -> impl Iterator<Item = (&'a Pace, f64)> + use<'a> {
         let (rates, config) = (self.rates.borrow(), leader.log().config());
-        let (index, applies) = (leader.log().partition().index, !leader.isr().is_member(follower));
+        let (index, applies) = (leader.log().partition().index, !leader.isr().is_awaited(follower));
         let sending =
             rates.leader.filter(|_| config.throttled_leaders.contains(index, leader.id()));
         let taking = rates

@@ -33,6 +33,8 @@ const INTERVAL: Duration = Duration::from_secs(30);
 /// After a burst, this long without an append is a good moment for one.
 const LULL: Duration = Duration::from_millis(500);
 
+const CUTS_AT_ONCE: usize = 16;
+
 /// Heads the checkpoint that start-up writes.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct StartHeader {
@@ -89,7 +91,7 @@ pub(crate) fn decode<H: DeserializeOwned, L: Ledger>(
 /// When one directory's next checkpoint is due.
 #[derive(Default)]
 pub(crate) struct Checkpoints {
-    turn: Budget,
+    turns: Turns,
     has_changes: Cell<bool>,
     is_requested: Cell<bool>,
     is_last: Cell<bool>,
@@ -97,6 +99,15 @@ pub(crate) struct Checkpoints {
     started: Cell<u64>,
     finished: Cell<u64>,
     changed: Signal,
+}
+
+/// A cut takes one, and a checkpoint all.
+struct Turns(Budget);
+
+impl Default for Turns {
+    fn default() -> Turns {
+        Turns(Budget::new(CUTS_AT_ONCE))
+    }
 }
 
 /// One log's part.
@@ -114,7 +125,7 @@ impl Checkpoints {
 
     /// No checkpoint is taken while the share lives.
     pub(crate) fn keep_out(&self) -> Promised<Share> {
-        self.turn.take(1)
+        self.turns.0.take(1)
     }
 
     /// Brings about a checkpoint that starts after this call. On a failed disk it never ends.
@@ -190,7 +201,7 @@ pub(crate) async fn run<L: Ledger>(directory: Rc<Directory<L>>) -> Result<(), Of
     let Directory { io, checkpoints, limits, .. } = &*directory;
     loop {
         checkpoints.wait_until_due(io, limits.journal_bytes / 64).await;
-        let _turn = checkpoints.keep_out().await;
+        let _all_turns = checkpoints.turns.0.take(CUTS_AT_ONCE).await;
         checkpoints.has_changes.set(false);
         checkpoints.is_requested.set(false);
         checkpoints.appended_bytes.set(0);

@@ -1,9 +1,12 @@
 //! Clusters that grow, and replicas that move.
 
-use madsim::time::Instant;
+use std::time::Duration;
+
+use kafka_protocol::messages::UnregisterBrokerRequest;
+use madsim::time::{Instant, sleep};
 use ottla_sim::Origin;
 
-use crate::cluster::{LARGE, PARTITION, brokers, ids, play, voter};
+use crate::cluster::{LARGE, PARTITION, brokers, ids, play, voter, wait_for};
 use crate::stage::{TOPIC, describe};
 
 #[test]
@@ -54,5 +57,27 @@ fn a_throttled_reassignment_takes_as_long_as_its_rate_says() {
         let seconds = began.elapsed().as_secs_f64();
         assert!((9.0..11.0).contains(&seconds), "ten seconds' worth took {seconds}");
         assert_eq!(cluster.assigned().replicas, ids(&[b]));
+    });
+}
+
+#[test]
+fn a_cluster_that_shrinks_to_one_node_does_not_fence_it() {
+    let mut shapes = [Origin::Founder, Origin::Joins(1)].map(voter);
+    shapes[1].membership.as_mut().unwrap().is_controller = false;
+    play(shapes.into(), async |cluster| {
+        let [founder, joiner] = &[0, 1].map(|place| cluster.nodes[place].clone());
+        cluster.operator.create_replicated(TOPIC, describe(1, &[]), Some(1)).await;
+        cluster.start(&[joiner]).await;
+        cluster.stop(&[joiner]).await;
+        cluster.is_fenced(joiner).await;
+
+        let unregister = UnregisterBrokerRequest::default().with_broker_id(joiner.id().0.into());
+        let admin = cluster.world.client().await.admin();
+        assert_eq!(admin.send_raw(Some(founder.id()), &unregister).await.unwrap().error_code, 0);
+        wait_for("one member", || cluster.quorum_on(founder).members.len() == 1).await;
+
+        let version = cluster.world.image().version();
+        sleep(Duration::from_secs(10)).await;
+        assert_eq!(cluster.world.image().version(), version);
     });
 }

@@ -58,7 +58,7 @@ impl Member {
         store.contents().founding.iter().for_each(|founding| peers.handle_joined(founding));
         let state = Rc::new(State {
             io: io.clone(),
-            sessions: Rc::new(Sessions::new(io, node.cluster.session_timeout)),
+            sessions: Rc::new(Sessions::new(io, peers.own.run, node.cluster.session_timeout)),
             node,
             store,
             peers,
