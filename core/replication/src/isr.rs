@@ -25,7 +25,7 @@ struct Follower {
     is_active: bool,
     /// How far it has committed. `None` until its log is known to match.
     holds: Option<Offset>,
-    /// The high watermark when it last spoke.
+    /// What it needed to join when it last spoke.
     chased: Option<Offset>,
     /// It is outside the ISR and one step behind. Under steady load it would stay so for ever, were
     /// the high watermark not to wait for it.
@@ -40,6 +40,14 @@ struct Follower {
 pub(crate) struct Marks {
     pub(crate) epoch_start: Offset,
     pub(crate) high_watermark: Offset,
+}
+
+impl Marks {
+    /// A follower joins only with all that any leader may have committed. The high watermark alone
+    /// does not show that, since a new leader's may lag its predecessor's.
+    fn needed_to_join(self) -> Offset {
+        self.high_watermark.max(self.epoch_start)
+    }
 }
 
 impl Isr {
@@ -67,7 +75,7 @@ impl Isr {
         follower.holds = follower.holds.max(Some(holds));
         follower.behind.take_if(|(end, _)| holds >= *end);
         let has_caught =
-            follower.chased.replace(marks.high_watermark).is_some_and(|it| holds >= it);
+            follower.chased.replace(marks.needed_to_join()).is_some_and(|it| holds >= it);
         follower.has_lapsed &= !has_caught && holds < marks.high_watermark;
         follower.is_closing_in |= has_caught && follower.is_active && !follower.is_member;
     }
@@ -88,11 +96,8 @@ impl Isr {
     }
 
     /// Makes a proposal if one is called for and none stands, and says whether it did.
-    ///
-    /// A follower joins only with all that any leader may have committed. The high watermark alone
-    /// does not show that, since a new leader's may lag its predecessor's.
     pub(crate) fn propose(&mut self, marks: Marks) -> bool {
-        let needed = Some(marks.high_watermark.max(marks.epoch_start));
+        let needed = Some(marks.needed_to_join());
         let joins =
             |it: &Follower| !it.is_member && it.is_active && !it.has_lapsed && it.holds >= needed;
         let leaves = |it: &Follower| it.is_member && it.has_lapsed;

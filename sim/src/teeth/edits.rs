@@ -94,8 +94,8 @@ pub(super) const EDITS: &[Edit] = &[
     Edit {
         name: "isr-joined-from-behind",
         path: "core/replication/src/isr.rs",
-        find: "Some(marks.high_watermark.max(marks.epoch_start))",
-        replace: "Some(marks.high_watermark.min(Offset(0)))",
+        find: "self.high_watermark.max(self.epoch_start)",
+        replace: "self.high_watermark.min(self.epoch_start).min(Offset(0))",
         nodes: 3,
         within_seeds: 2000,
     },
