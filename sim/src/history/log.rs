@@ -40,7 +40,8 @@ pub(super) fn check(history: &History) -> Vec<Anomaly> {
         events.sort_by_key(|(at, _)| *at);
         let mut lasting = Lasting::default();
         let mut earlier = BTreeMap::new();
-        for era in events.chunk_by(|_, (_, next)| !opens_era(next)) {
+        let mut eras = events.chunk_by(|_, (_, next)| !opens_era(next)).peekable();
+        while let Some(era) = eras.next() {
             let mut log = Log::new(partition, &sends, era, &mut anomalies);
             if let (at, Event::TailLost { from, .. }) = era[0] {
                 log.inherit(at, earlier.range(..from));
@@ -48,7 +49,9 @@ pub(super) fn check(history: &History) -> Vec<Anomaly> {
             era.iter().for_each(|(at, event)| log.learn(*at, event));
             log.check_producer_order();
             era.iter().for_each(|(at, event)| log.judge(*at, event, &mut lasting));
-            log.check_final_read(era);
+            if eras.peek().is_none() {
+                log.check_final_read(&events);
+            }
             earlier = log.records;
         }
     }
@@ -365,13 +368,14 @@ impl<'a> Log<'a> {
         })
     }
 
-    /// Whether it was right for the log to start where it does is judged apart.
-    fn check_final_read(&mut self, era: &[(Moment, &Event)]) {
-        let settled = era.iter().position(|(_, event)| matches!(event, Event::Settled));
-        let is_deleted = era.iter().any(|(_, event)| matches!(event, Event::Changed { .. }));
+    /// Whether it was right for the log to start where it does is judged apart. An election may
+    /// open an era in the middle of the read, so this takes the events of all.
+    fn check_final_read(&mut self, events: &[(Moment, &Event)]) {
+        let settled = events.iter().position(|(_, event)| matches!(event, Event::Settled));
+        let is_deleted = events.iter().any(|(_, event)| matches!(event, Event::Changed { .. }));
         let Some(settled) = settled.filter(|_| !is_deleted) else { return };
         let (mut start, mut read) = (Offset(0), BTreeSet::new());
-        for (_, event) in &era[settled..] {
+        for (_, event) in &events[settled..] {
             match event {
                 Event::Observed { answer: Answer::Earliest { offset, .. }, .. } => start = *offset,
                 Event::Observed { answer: Answer::Records { entries, .. }, .. } => {
@@ -383,7 +387,7 @@ impl<'a> Log<'a> {
         let unseen = self.records.range(start..).find(|(offset, _)| !read.contains(*offset));
         if let Some((offset, known)) = unseen {
             let detail = format!("the final read lacks {:?} at {offset}", known.send.value);
-            self.report(Kind::Unseen, era[era.len() - 1].0, detail);
+            self.report(Kind::Unseen, events[events.len() - 1].0, detail);
         }
     }
 

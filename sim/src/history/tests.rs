@@ -234,6 +234,16 @@ fn the_loss_of_a_tail_excuses_nothing_before_it() {
 }
 
 #[test]
+fn the_final_read_is_judged_whole_though_an_election_interrupts_it() {
+    let story = || {
+        let loss = Event::TailLost { partition: PARTITION, from: Offset(3) };
+        Story::of_three_records().then(Event::Settled).read(0, &[0]).then(loss)
+    };
+    story().read(1, &[1, 2]).shows(&[]);
+    story().read(1, &[1]).shows(&[Kind::Unseen]);
+}
+
+#[test]
 fn only_the_loss_of_damaged_records_may_leave_a_gap() {
     let story = |leaves_gaps| {
         let story =

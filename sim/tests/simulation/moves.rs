@@ -81,3 +81,17 @@ fn a_cluster_that_shrinks_to_one_node_does_not_fence_it() {
         assert_eq!(cluster.world.image().version(), version);
     });
 }
+
+#[test]
+fn a_reassignment_that_waits_only_for_an_election_ends_with_it() {
+    play(brokers(), async |cluster| {
+        let [only, ..] = &cluster.begin_unreplicated(&[]).await;
+        cluster.kill(&[only]).await;
+        cluster.operator.reassign(PARTITION, Some(&ids(&[only]))).await.unwrap();
+        assert!(cluster.assigned().reassignment.is_some());
+
+        cluster.start(&[only]).await;
+        cluster.leads(only).await;
+        assert_eq!(cluster.assigned().reassignment, None);
+    });
+}

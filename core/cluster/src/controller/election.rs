@@ -23,6 +23,15 @@ pub(super) fn settle(
     image: &Image,
     policy: Policy,
 ) -> Option<PossibleLoss> {
+    let loss = apply_rules(partition, image, policy);
+    // An election may bring into the ISR the replica that a reassignment was waiting for.
+    if partition.reassignment.is_some() {
+        return loss.or(apply_rules(partition, image, policy));
+    }
+    loss
+}
+
+fn apply_rules(partition: &mut Partition, image: &Image, policy: Policy) -> Option<PossibleLoss> {
     partition.leave_isr(|replica| !image.is_up(replica));
     partition.reports.retain(|replica, _| image.is_up(*replica));
     finish_reassignment(partition, policy);
