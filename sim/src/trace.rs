@@ -80,6 +80,11 @@ fn with<T>(action: impl FnOnce(&mut Trace) -> T) -> Option<T> {
 
 struct Listener;
 
+fn is_ours(metadata: &Metadata<'_>) -> bool {
+    let target = metadata.target();
+    metadata.is_event() && (target.starts_with("ottla") || target == "probe" || target == "fault")
+}
+
 /// Whether an event is hashed. That must not depend on the timeline's detail.
 fn is_essential(metadata: &Metadata<'_>) -> bool {
     *metadata.level() <= Level::INFO || metadata.target() == "probe"
@@ -92,13 +97,12 @@ fn is_shown(metadata: &Metadata<'_>) -> bool {
 
 impl Subscriber for Listener {
     fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
-        let target = metadata.target();
-        let is_ours = target.starts_with("ottla") || target == "probe" || target == "fault";
-        if is_ours && metadata.is_event() { Interest::sometimes() } else { Interest::never() }
+        if is_ours(metadata) { Interest::sometimes() } else { Interest::never() }
     }
 
+    /// A library's event is asked about too, while another thread is registering its call site.
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        is_essential(metadata) || is_shown(metadata)
+        is_ours(metadata) && (is_essential(metadata) || is_shown(metadata))
     }
 
     fn event(&self, event: &Event<'_>) {
@@ -155,5 +159,23 @@ impl Visit for Text {
             "message" => write!(self.0, "{value:?}"),
             name => write!(self.0, " {name}={value:?}"),
         };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tracing::metadata::Kind;
+    use tracing::{Callsite, callsite};
+
+    use super::*;
+
+    #[test]
+    fn a_library_event_is_refused_before_its_call_site_is_registered() {
+        let ours =
+            callsite!(name: "", kind: Kind::EVENT, target: "ottla", level: Level::INFO, fields:);
+        let theirs =
+            callsite!(name: "", kind: Kind::EVENT, target: "openraft", level: Level::INFO, fields:);
+        assert!(Listener.enabled(ours.metadata()));
+        assert!(!Listener.enabled(theirs.metadata()));
     }
 }
