@@ -191,6 +191,16 @@ impl Cluster {
         })
     }
 
+    /// Waits until each running broker knows a running node to lead the quorum. Before that, a
+    /// change may be sent to a dead leader, and is then reported as in doubt.
+    pub fn wait_for_controller(&mut self) -> Result<()> {
+        let runs = |id: &i32| self.members[id].process.is_some();
+        let running: Vec<_> = self.members.keys().copied().filter(runs).collect();
+        self.wait_on_each("a running node to lead the quorum", |broker, _| {
+            Ok(running.contains(&broker.quorum()?.leader))
+        })
+    }
+
     /// Waits until a wiped node votes with its new directory, where it had `before` the wipe.
     pub fn wait_for_new_vote(&mut self, id: i32, before: &Quorum) -> Result<()> {
         self.wait_on_each(&format!("node {id} to get its vote back"), |broker, _| {

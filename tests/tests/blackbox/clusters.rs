@@ -92,6 +92,7 @@ fn separate_controllers_vote_and_hold_no_partition() -> Result<()> {
 
     let first = cluster.quorum()?.leader;
     cluster.kill(&[first])?;
+    cluster.wait_for_controller()?;
     cluster.connect(5)?.create_topic("later", 1, &[])?;
     put(&cluster, "after")?;
     assert_eq!(values(&cluster)?, ["before", "after"]);
