@@ -1,7 +1,8 @@
-//! Several real nodes on loopback, each of which keeps its ports and its data over restarts.
+//! Several real nodes, each of which keeps its ports and its data over restarts.
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -17,6 +18,7 @@ struct Member {
     /// Dropped before the directory that `launch` holds.
     process: Option<Process>,
     launch: Option<Launch>,
+    host: Ipv4Addr,
     port: Port,
     controller_port: Port,
     is_broker: bool,
@@ -29,18 +31,26 @@ impl Cluster {
     pub fn reserve(size: i32) -> Result<Self> {
         let member = |id| {
             let (port, controller_port) = (Port::reserve()?, Port::reserve()?);
-            let (process, launch, earlier_logs) = (None, None, String::new());
-            Ok((
-                id,
-                Member { process, launch, port, controller_port, is_broker: false, earlier_logs },
-            ))
+            let (host, (process, launch, is_broker, earlier_logs)) =
+                (Ipv4Addr::LOCALHOST, Default::default());
+            let member =
+                Member { process, launch, host, port, controller_port, is_broker, earlier_logs };
+            Ok((id, member))
         };
         Ok(Self { members: (1..=size).map(member).collect::<Result<_>>()? })
     }
 
     /// Starts three nodes that are brokers and voters, each as `adjust` has it, and waits for them.
     pub fn of_three(adjust: impl Fn(i32, Launch) -> Launch) -> Result<Self> {
+        Self::of_three_on(|_| Ipv4Addr::LOCALHOST, adjust)
+    }
+
+    pub(crate) fn of_three_on(
+        host: impl Fn(i32) -> Ipv4Addr,
+        adjust: impl Fn(i32, Launch) -> Launch,
+    ) -> Result<Self> {
         let mut cluster = Self::reserve(3)?;
+        cluster.members.iter_mut().for_each(|(&id, member)| member.host = host(id));
         for id in 1..=3 {
             let (own, controller) = (cluster.address(id), cluster.controller_address(id));
             let launch = Launch::bare()?
@@ -57,21 +67,21 @@ impl Cluster {
     /// Starts a node that serves clients at [`Self::address`], and waits for nothing.
     pub fn add_broker(&mut self, id: i32, launch: Launch) -> Result<()> {
         self.member(id).is_broker = true;
-        self.add_controller(id, launch)
+        self.add_node(id, launch)
     }
 
     /// Starts a node that need not serve clients, and waits for nothing.
-    pub fn add_controller(&mut self, id: i32, launch: Launch) -> Result<()> {
+    pub fn add_node(&mut self, id: i32, launch: Launch) -> Result<()> {
         self.member(id).launch = Some(launch);
         self.start(id)
     }
 
     pub fn address(&self, id: i32) -> String {
-        self.members[&id].port.address()
+        format!("{}:{}", self.members[&id].host, self.members[&id].port.number)
     }
 
     pub fn controller_address(&self, id: i32) -> String {
-        self.members[&id].controller_port.address()
+        format!("{}:{}", self.members[&id].host, self.members[&id].controller_port.number)
     }
 
     /// A value for `controller.quorum.voters`.
@@ -153,8 +163,8 @@ impl Cluster {
     }
 
     pub fn router(&self) -> Router {
-        let brokers = self.members.values().filter(|member| member.is_broker);
-        Router(brokers.map(|member| member.port.address()).collect())
+        let brokers = self.members.iter().filter(|(_, member)| member.is_broker);
+        Router(brokers.map(|(&id, _)| self.address(id)).collect())
     }
 
     /// The id of a partition's leader, once it has one.
@@ -188,16 +198,6 @@ impl Cluster {
     pub fn wait_for_voters(&mut self, ids: &[i32]) -> Result<()> {
         self.wait_on_each(&format!("nodes {ids:?} to be the voters"), |broker, _| {
             Ok(broker.quorum()?.voters.iter().map(|(id, _)| id).eq(ids))
-        })
-    }
-
-    /// Waits until each running broker knows a running node to lead the quorum. Before that, a
-    /// change may be sent to a dead leader, and is then reported as in doubt.
-    pub fn wait_for_controller(&mut self) -> Result<()> {
-        let runs = |id: &i32| self.members[id].process.is_some();
-        let running: Vec<_> = self.members.keys().copied().filter(runs).collect();
-        self.wait_on_each("a running node to lead the quorum", |broker, _| {
-            Ok(running.contains(&broker.quorum()?.leader))
         })
     }
 

@@ -21,6 +21,7 @@ pub struct Launch {
     home: Arc<TempDir>,
     arguments: Vec<String>,
     overrides: BTreeMap<String, String>,
+    namespace: Option<String>,
     pub(crate) quiet: bool,
 }
 
@@ -28,7 +29,8 @@ impl Launch {
     /// A node with no settings at all, in a fresh working directory.
     pub fn bare() -> Result<Self> {
         let home = Arc::new(TempDir::with_prefix("ottla-node-")?);
-        Ok(Self { home, arguments: Vec::new(), overrides: BTreeMap::new(), quiet: false })
+        let (arguments, overrides, namespace, quiet) = Default::default();
+        Ok(Self { home, arguments, overrides, namespace, quiet })
     }
 
     /// A node on a loopback port of the system's choice.
@@ -63,6 +65,11 @@ impl Launch {
         self
     }
 
+    /// Runs it in a network namespace that `ip netns` knows by this name.
+    pub(crate) fn within(self, namespace: String) -> Self {
+        Self { namespace: Some(namespace), ..self }
+    }
+
     /// The working directory.
     pub fn home(&self) -> &Path {
         self.home.path()
@@ -81,6 +88,10 @@ impl Launch {
     /// Runs another of the binary's commands with the node's settings.
     pub fn spawn_command(&self, words: &[&str]) -> Result<Process> {
         let mut command = Command::new(binary()?);
+        if let Some(namespace) = &self.namespace {
+            command = Command::new("ip");
+            command.args(["netns", "exec", namespace]).arg(binary()?);
+        }
         command.current_dir(self.home()).args(words).args(&self.arguments);
         for (key, value) in &self.overrides {
             command.arg("--override").arg(format!("{key}={value}"));

@@ -19,7 +19,7 @@ use crate::listeners::Listeners;
 use crate::start::{CannotStart, Past};
 use crate::survey::Parts;
 use crate::warnings::Warnings;
-use crate::{Setup, cautions, door, siblings, start, stop};
+use crate::{Setup, door, news, siblings, start, stop};
 
 pub(crate) struct Control {
     pub(crate) io: Io,
@@ -172,7 +172,7 @@ impl Control {
             self.on_every_shard(async move |broker| broker.prepare(&prepared).await).await;
             self.on_every_shard(async move |broker| broker.install(installed)).await;
             let old = self.published.replace(image.clone());
-            cautions::warn_of_changes(id, &old, &image);
+            news::tell(id, &old, &image);
             self.image_published.notify();
         }
     }

@@ -9,12 +9,12 @@
 
 mod api;
 mod broker;
-mod cautions;
 mod connection;
 mod control;
 mod door;
 mod intake;
 mod listeners;
+mod news;
 mod partitions;
 mod rebuild;
 mod routing;

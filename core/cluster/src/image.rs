@@ -8,6 +8,7 @@ use ottla_config::Overrides;
 use ottla_wire::{BrokerId, ClusterId, DirectoryId, PartitionId, RunId, TopicId};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::receipts::Receipts;
 use crate::record::{Record, SettingsOwner};
 use crate::{Partition, topic_name};
 
@@ -25,6 +26,7 @@ pub struct Image {
     cluster_settings: Arc<Overrides>,
     broker_settings: OrdMap<BrokerId, Arc<Overrides>>,
     next_producer_id: i64,
+    receipts: Receipts,
 }
 
 /// A broker as it last registered.
@@ -146,6 +148,10 @@ impl Image {
         self.next_producer_id
     }
 
+    pub(crate) fn receipts(&self) -> &Receipts {
+        &self.receipts
+    }
+
     pub(crate) fn set_version(&mut self, version: u64) {
         self.version = version;
     }
@@ -200,6 +206,7 @@ impl Image {
                 assert!(*end > self.next_producer_id, "no producer id is given out twice");
                 self.next_producer_id = *end;
             }
+            Record::RequestAnswered(receipt) => self.receipts.keep(self.version, receipt.clone()),
         }
     }
 

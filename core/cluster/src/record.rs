@@ -7,7 +7,7 @@ use ottla_config::Overrides;
 use ottla_wire::{BrokerId, ClusterId, Offset, TopicId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Broker, Partition};
+use crate::{Broker, Partition, Receipt};
 
 /// One change to the [`Image`](crate::Image).
 ///
@@ -52,6 +52,7 @@ pub enum Record {
     ProducerIdsAllocated {
         end: i64,
     },
+    RequestAnswered(Receipt),
 }
 
 /// The replicas of one partition, with the preferred leader first.

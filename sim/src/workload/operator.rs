@@ -251,7 +251,8 @@ impl Operator {
         self.world.record(Event::RetentionAsked { topic, bytes, ms: ms.map(|ms| ms as i64) });
     }
 
-    fn conclude(&self, topic: Topic, description: Option<Description>) {
+    /// Notes that a topic is as described from now on.
+    pub fn conclude(&self, topic: Topic, description: Option<Description>) {
         self.world.set_topic(topic, description.clone());
         self.world.record(Event::Changed { topic, description });
     }

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::{CreatePartitionsRequest, TopicName};
+use madsim::task::spawn_local;
 use madsim::time::{sleep, timeout};
 use ottla_client::{ErrorCode, Resource, SettingChange};
 use ottla_sim::{Node, Status};
 use ottla_wire::DirectoryId;
 
 use crate::cluster::{Cluster, client, ip, play, voters, wait_for};
+use crate::stage::{TOPIC, describe};
 
 /// The controller comes first.
 fn by_office(cluster: &Cluster) -> [Node; 3] {
@@ -96,6 +100,29 @@ fn a_controller_without_a_majority_shows_nobody_what_it_has_logged() {
         cluster.is_fenced(old).await;
         assert_eq!(cluster.image_on(old).version(), version);
         assert!(cluster.world.image().broker_settings(old.id()).is_empty());
+    });
+}
+
+#[test]
+fn an_admin_change_whose_answer_dies_with_the_controller_is_answered_by_the_next() {
+    play(voters(), async |cluster| {
+        cluster.begin(&[]).await;
+        let [controller, asked, _] = &by_office(cluster);
+        let topic = CreatePartitionsTopic::default()
+            .with_name(TopicName(TOPIC.name().into()))
+            .with_count(2)
+            .with_assignments(None);
+        let request = CreatePartitionsRequest::default().with_topics(vec![topic]);
+        let (admin, id) =
+            (client(&cluster.world, Duration::from_secs(30)).await.admin(), asked.id());
+        cluster.mute(ip(controller), ip(asked));
+        let reply = spawn_local(async move { admin.send_raw(Some(id), &request).await });
+        wait_for("the change", || cluster.world.image().partitions().count() == 2).await;
+        controller.kill();
+
+        assert_eq!(reply.await.unwrap().unwrap().results[0].error_code, 0);
+        assert!(cluster.has_reached("admin change recognised"));
+        cluster.operator.conclude(TOPIC, Some(describe(2, &[])));
     });
 }
 

@@ -1,5 +1,7 @@
 //! The crash harness as a command.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use clap::{Args, Parser, value_parser};
 use ottla_tests::crash::{self, Fault, Plan, Tally, cluster, failover};
@@ -39,11 +41,17 @@ enum Command {
     /// Time how long a cluster of three takes no writes after a node fails
     Failover {
         /// The faults to time
-        #[arg(long, value_delimiter = ',', default_value = "kill,freeze,stall")]
+        #[arg(long, value_delimiter = ',', default_value = "kill,freeze,cut,stall")]
         faults: Vec<failover::Fault>,
         /// How often each strikes the quorum's leader, and how often another node
         #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
         rounds: u32,
+    },
+    /// Keep a cluster of three at full load, and fail on any election or ISR change
+    Soak {
+        /// For how long
+        #[arg(long, default_value_t = 600, value_parser = value_parser!(u64).range(1..=86_400))]
+        seconds: u64,
     },
 }
 
@@ -71,6 +79,7 @@ fn main() -> Result<()> {
             return cluster::run(&plan).map(|tally| print(rounds, &tally));
         }
         Command::Failover { faults, rounds } => return failover::run(&faults, rounds),
+        Command::Soak { seconds } => return crash::soak::run(Duration::from_secs(seconds)),
     };
     let tally = crash::run(Plan { fault, rounds, syncing, round_bytes: mib << 20 })?;
     print(rounds, &tally);

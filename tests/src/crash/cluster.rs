@@ -63,17 +63,7 @@ fn play_round(
     cluster.connect(1)?.create_topic(&topic, PARTITIONS, &[])?;
     cluster.wait_until_in_sync(&topic)?;
     let share = plan.bytes_per_second / (PARTITIONS as u64 * PRODUCERS_PER_PARTITION as u64);
-    let mut producers = Vec::new();
-    for partition in 0..PARTITIONS {
-        for index in 0..PRODUCERS_PER_PARTITION {
-            let (bytes, records) = PRODUCERS[(partition as usize + index) % PRODUCERS.len()];
-            // A burst is at most a second's worth, since a wait for progress cuts pauses short.
-            let records = records.min((share / 5 / bytes as u64).max(1) as i32);
-            let id = router.on_any(Connection::init_producer)?;
-            producers.push(Producer::new(id, bytes, records).only_to(partition));
-        }
-    }
-
+    let mut producers = add_producers(&router, share)?;
     let longest_wait = under_load(&router, &topic, share, &mut producers, |flow| {
         flow()?;
         wait::sleep(Duration::from_millis(rand::random_range(0..1000)))?;
@@ -89,11 +79,26 @@ fn play_round(
     cluster.connect(1)?.delete_topic(&topic)
 }
 
+/// Producers for every partition, each of which is to send at this rate.
+pub(super) fn add_producers(router: &Router, bytes_per_second: u64) -> Result<Vec<Producer>> {
+    let mut producers = Vec::new();
+    for partition in 0..PARTITIONS {
+        for index in 0..PRODUCERS_PER_PARTITION {
+            let (bytes, records) = PRODUCERS[(partition as usize + index) % PRODUCERS.len()];
+            // A burst is at most a second's worth, since a wait for progress cuts pauses short.
+            let records = (bytes_per_second / 5 / bytes as u64).clamp(1, records as u64) as i32;
+            let id = router.on_any(Connection::init_producer)?;
+            producers.push(Producer::new(id, bytes, records).only_to(partition));
+        }
+    }
+    Ok(producers)
+}
+
 /// Waits until every producer has had new records acknowledged.
 type Flow<'a> = &'a dyn Fn() -> Result<()>;
 
 /// Keeps each producer going at this rate while `act` runs, and gives the longest that a send took.
-fn under_load(
+pub(super) fn under_load(
     router: &Router,
     topic: &str,
     bytes_per_second: u64,

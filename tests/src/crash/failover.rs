@@ -9,6 +9,7 @@ use bytes::Bytes;
 use clap::ValueEnum;
 
 use super::image::Image;
+use super::network::Network;
 use crate::{Cluster, Connection, PRODUCE_VERSION, batch, is_retriable, produce_request, wait};
 
 const NODES: [i32; 3] = [1, 2, 3];
@@ -23,6 +24,8 @@ pub enum Fault {
     Freeze,
     /// The node's file system, a loop-mounted image, is frozen (needs root)
     Stall,
+    /// Every packet to and from the node is dropped (needs root)
+    Cut,
 }
 
 impl Fault {
@@ -64,6 +67,7 @@ struct Rig {
     cluster: Cluster,
     /// One for each node, if disks are to stall.
     images: Vec<Image>,
+    network: Option<Network>,
     round: u32,
 }
 
@@ -71,11 +75,19 @@ impl Rig {
     fn new(fault: Fault) -> Result<Self> {
         let stalling = NODES.iter().filter(|_| fault == Fault::Stall);
         let images = stalling.map(|_| Image::mount(1024)).collect::<Result<Vec<_>>>()?;
-        let cluster = Cluster::of_three(|id, launch| match images.get(id as usize - 1) {
-            Some(image) => launch.quiet().set("log.dirs", image.path().join("data").display()),
-            None => launch.quiet(),
-        })?;
-        Ok(Self { fault, cluster, images, round: 0 })
+        let network = (fault == Fault::Cut).then(|| Network::new(&NODES)).transpose()?;
+        let cluster = match fault {
+            Fault::Kill | Fault::Freeze => Cluster::of_three(|_, launch| launch.quiet()),
+            Fault::Stall => Cluster::of_three(|id, launch| {
+                launch
+                    .quiet()
+                    .set("log.dirs", images[id as usize - 1].path().join("data").display())
+            }),
+            Fault::Cut => Cluster::of_three_on(Network::address, |id, launch| {
+                launch.quiet().within(Network::name(id))
+            }),
+        }?;
+        Ok(Self { fault, cluster, images, network, round: 0 })
     }
 
     /// Each round has a new topic, so that every node leads some of its partitions.
@@ -117,6 +129,10 @@ impl Rig {
                 client.send(&produce_request(topic, batches), PRODUCE_VERSION)?;
                 write_everywhere(cluster, &others, topic)
             })?,
+            Fault::Cut => {
+                let network = self.network.as_ref().expect("the rig was made for this fault");
+                network.while_cut(victim, || write_everywhere(cluster, &others, topic))?
+            }
         };
         eprintln!(
             "{:?} of node {victim}, with {controller} leading: {:.2?}",

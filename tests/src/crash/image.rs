@@ -2,16 +2,16 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::CommandExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{major, minor, statvfs};
 use tempfile::TempDir;
 
-/// Each tool, and the Debian package that has it.
+use super::tool::{self, run};
+
 const TOOLS: [(&str, &str); 5] = [
     ("fsfreeze", "util-linux"),
     ("mkfs.ext4", "e2fsprogs"),
@@ -29,11 +29,7 @@ pub(super) struct Image {
 
 impl Image {
     pub(super) fn mount(mib: u64) -> Result<Self> {
-        ensure!(rustix::process::geteuid().is_root(), "mounting a disk image needs root; use sudo");
-        for (tool, package) in TOOLS {
-            let found = Command::new(tool).arg("-V").output();
-            found.with_context(|| format!("cannot run {tool}; install the package {package}"))?;
-        }
+        tool::require("mounting a disk image", &TOOLS)?;
         let directory = TempDir::with_prefix("ottla-image-")?;
         let home = directory.path().canonicalize()?;
         let (file, mount_point) = (home.join("image"), home.join("mount"));
@@ -106,12 +102,4 @@ impl Drop for Image {
             eprintln!("{:?} is still mounted: {error:#}", self.mount_point);
         }
     }
-}
-
-/// Runs a tool in a process group of its own, so that Ctrl-C does not stop it half way.
-fn run(command: &mut Command) -> Result<()> {
-    let output = command.process_group(0).stdin(Stdio::null()).output()?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{command:?} failed: {}", complaint.trim());
-    Ok(())
 }

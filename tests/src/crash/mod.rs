@@ -6,7 +6,10 @@ pub mod failover;
 pub mod flush_settings;
 pub mod full_disk;
 mod image;
+mod network;
 mod producer;
+pub mod soak;
+mod tool;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;

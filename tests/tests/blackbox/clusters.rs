@@ -79,7 +79,7 @@ fn separate_controllers_vote_and_hold_no_partition() -> Result<()> {
     let mut cluster = Cluster::reserve(5)?;
     let quorum = static_quorum(&cluster);
     for id in ALL {
-        cluster.add_controller(id, from_kafkas_file(&cluster, id, "controller", &quorum)?)?;
+        cluster.add_node(id, from_kafkas_file(&cluster, id, "controller", &quorum)?)?;
     }
     for id in [4, 5] {
         cluster.add_broker(id, from_kafkas_file(&cluster, id, "broker", &quorum)?)?;
@@ -92,7 +92,6 @@ fn separate_controllers_vote_and_hold_no_partition() -> Result<()> {
 
     let first = cluster.quorum()?.leader;
     cluster.kill(&[first])?;
-    cluster.wait_for_controller()?;
     cluster.connect(5)?.create_topic("later", 1, &[])?;
     put(&cluster, "after")?;
     assert_eq!(values(&cluster)?, ["before", "after"]);

@@ -90,7 +90,6 @@ fn a_wiped_node_refills_and_gets_its_vote_back() -> Result<()> {
     let other = wiped % 3 + 1;
     cluster.kill(&[other])?;
     put(&cluster, "after")?;
-    cluster.wait_for_controller()?;
     cluster.connect(wiped)?.create_topic("later", 1, &[])?;
     cluster.start(other)?;
     assert_everywhere(cluster, &["before", "after"])

@@ -19,11 +19,11 @@ mod watch;
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use ottla_config::NodeConfig;
 use ottla_machine::sync::{Promise, Signal, promise};
 use ottla_machine::{Io, probe};
-use ottla_wire::ApiError;
 use serde::{Deserialize, Serialize};
 
 pub use self::brokers::{ChangeStandings, RegisterBroker, ReplaceEndpoints, UnregisterBroker};
@@ -41,8 +41,9 @@ pub use self::topics::{
     MorePartitions, NewTopic,
 };
 use crate::quorum::{NotCommitted, Quorum};
+use crate::receipts::{Precedent, Ticket};
 use crate::sessions::Sessions;
-use crate::{Image, Record};
+use crate::{Image, Receipt, Record};
 
 /// A batch takes no more operations once its records are this large.
 const BATCH_BYTES: u64 = 256 << 10;
@@ -53,8 +54,16 @@ pub(crate) struct Controller {
     pub(crate) quorum: Rc<Quorum>,
     sessions: Rc<Sessions>,
     /// Bounded by the requests in flight, each of which waits for its operation.
-    queue: RefCell<VecDeque<(AnyOperation, Promise<Outcome>)>>,
+    queue: RefCell<VecDeque<(Submission, Promise<Outcome>)>>,
     submitted: Signal,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Submission {
+    pub(crate) operation: AnyOperation,
+    pub(crate) ticket: Option<Ticket>,
+    /// Another copy may be on its way.
+    pub(crate) is_repeated: bool,
 }
 
 pub(crate) type Outcome = Result<Answer, NotCommitted>;
@@ -63,10 +72,17 @@ pub(crate) type Outcome = Result<Answer, NotCommitted>;
 pub(crate) struct Answer {
     /// Of an image that shows the operation's effect.
     pub(crate) version: u64,
-    pub(crate) reply: Result<Vec<u8>, ApiError>,
+    /// The operation's reply or an `ApiError`, as a `Result` in postcard.
+    pub(crate) reply: Arc<[u8]>,
 }
 
-type Decided = (Promise<Outcome>, Result<Vec<u8>, ApiError>);
+type Decided = (Promise<Outcome>, Arc<[u8]>);
+
+impl<O: Operation> From<O> for Submission {
+    fn from(operation: O) -> Submission {
+        Submission { operation: operation.into(), ticket: None, is_repeated: false }
+    }
+}
 
 impl Controller {
     pub(crate) fn start(
@@ -84,12 +100,12 @@ impl Controller {
     }
 
     /// The operation goes on if this is dropped.
-    pub(crate) async fn submit(&self, operation: AnyOperation) -> Outcome {
-        let (spreads, (promise, outcome)) = (operation.spreads(), promise());
-        self.queue.borrow_mut().push_back((operation, promise));
+    pub(crate) async fn submit(&self, submission: Submission) -> Outcome {
+        let (is_admin, (promise, outcome)) = (submission.operation.is_admin(), promise());
+        self.queue.borrow_mut().push_back((submission, promise));
         self.submitted.notify();
         let answer = outcome.await?;
-        if spreads {
+        if is_admin {
             watch::until_spread(self, answer.version).await;
         }
         Ok(answer)
@@ -101,7 +117,7 @@ impl Controller {
             self.submitted.wait_while(|| self.queue.borrow().is_empty()).await;
             if !self.quorum.leads() {
                 let refused = self.queue.take().into_iter();
-                refused.for_each(|(_, promise)| promise.keep(Err(NotCommitted::NotLeader)));
+                refused.for_each(|(_, promise)| promise.keep(Err(NotCommitted::Refused)));
                 continue;
             }
             let image = self.quorum.image();
@@ -118,11 +134,12 @@ impl Controller {
         let mut draft = committed.clone();
         let (mut batch, mut batch_bytes, mut decided) = (Vec::new(), 0, Vec::new());
         while batch_bytes < BATCH_BYTES
-            && let Some((operation, promise)) = self.next_operation()
+            && let Some((submission, promise)) = self.next_submission()
         {
-            let Decision { records, reply } = match operation.decide(&draft, &self.io) {
-                Ok(Decision { records, reply }) => Decision { records, reply: Ok(reply) },
-                Err(error) => Decision { records: Vec::new(), reply: Err(error) },
+            let is_repeated = submission.is_repeated;
+            let Some(Decision { records, reply }) = self.decide(submission, &draft) else {
+                promise.keep(Err(NotCommitted::Refused));
+                continue;
             };
             let mut next = draft.clone();
             let records = consequences::draw(&mut next, &self.node, records);
@@ -130,7 +147,11 @@ impl Controller {
                 let bytes = batch_bytes + room::bytes_of(&records);
                 if let Err(full) = room::check(&records, self.quorum.room_after(bytes).await) {
                     probe!("operation refused on a full disk");
-                    decided.push((promise, Err(full)));
+                    // Without a receipt, nothing would keep a late copy from taking effect.
+                    match is_repeated {
+                        true => promise.keep(Err(NotCommitted::Refused)),
+                        false => decided.push((promise, operation::encode(&Err::<(), _>(full)))),
+                    }
                     continue;
                 }
                 (draft, batch_bytes) = (next, bytes);
@@ -141,7 +162,26 @@ impl Controller {
         (batch, decided)
     }
 
-    fn next_operation(&self) -> Option<(AnyOperation, Promise<Outcome>)> {
+    /// `None` if there is no telling whether a copy has been carried out.
+    fn decide(&self, submission: Submission, draft: &Image) -> Option<Decision<Arc<[u8]>>> {
+        let Submission { operation, ticket, is_repeated } = submission;
+        match ticket.map_or(Precedent::None, |ticket| draft.receipts().look_up(ticket)) {
+            Precedent::None => {}
+            Precedent::Unknown => return None,
+            Precedent::Answered(reply) => {
+                probe!("admin change recognised");
+                return Some(Decision { records: Vec::new(), reply });
+            }
+        }
+        let Decision { mut records, reply } = operation.decide(draft, &self.io);
+        // A copy that arrives late must not do what this one has been refused.
+        if let Some(Ticket { id, .. }) = ticket.filter(|_| is_repeated || !records.is_empty()) {
+            records.push(Record::RequestAnswered(Receipt { ticket: id, reply: reply.clone() }));
+        }
+        Some(Decision { records, reply })
+    }
+
+    fn next_submission(&self) -> Option<(Submission, Promise<Outcome>)> {
         self.queue.borrow_mut().pop_front()
     }
 }

@@ -1,5 +1,7 @@
 //! The shape of every request to the controller, and the list of them.
 
+use std::sync::Arc;
+
 use ottla_machine::Io;
 use ottla_wire::ApiError;
 use serde::de::DeserializeOwned;
@@ -46,7 +48,7 @@ impl Operation for CatchUp {
 }
 
 macro_rules! operations {
-    ($($name:ident $(: $spreads:ident)?,)*) => {
+    ($($name:ident $(: $admin:ident)?,)*) => {
         /// An operation on its way to the controller. Nodes know a variant by its position.
         #[derive(Clone, Debug, Serialize, Deserialize)]
         pub enum AnyOperation {
@@ -60,18 +62,19 @@ macro_rules! operations {
         })*
 
         impl AnyOperation {
-            /// The reply is in postcard.
-            pub(super) fn decide(self, image: &Image, io: &Io) -> Result<Decision<Vec<u8>>, ApiError> {
+            /// The reply is a `Result` in postcard.
+            pub(super) fn decide(self, image: &Image, io: &Io) -> Decision<Arc<[u8]>> {
                 match self {
-                    $(AnyOperation::$name(operation) => operation.decide(image, io).map(encode),)*
+                    $(AnyOperation::$name(operation) => flatten(operation.decide(image, io)),)*
                 }
             }
 
-            /// Whether the reply waits until every active broker has acted on it, so that its
-            /// client finds the change wherever it asks next.
-            pub(super) fn spreads(&self) -> bool {
+            /// Whether a client may be waiting for it. It then takes effect once however often it
+            /// is sent, and the reply waits until every active broker has acted on it, so that the
+            /// client finds the change wherever it asks next. The others are safe to repeat.
+            pub(crate) fn is_admin(&self) -> bool {
                 match self {
-                    $(AnyOperation::$name(_) => !stringify!($($spreads)?).is_empty(),)*
+                    $(AnyOperation::$name(_) => !stringify!($($admin)?).is_empty(),)*
                 }
             }
         }
@@ -85,16 +88,24 @@ operations! {
     ChangeStandings,
     ReportReplicas,
     AllocateProducerIds,
-    AdvanceLogStart: spreads,
-    CreateTopics: spreads,
-    CreatePartitions: spreads,
-    DeleteTopics: spreads,
-    AlterSettings: spreads,
-    ElectLeaders: spreads,
-    ReassignPartitions: spreads,
-    UnregisterBroker: spreads,
+    AdvanceLogStart: admin,
+    CreateTopics: admin,
+    CreatePartitions: admin,
+    DeleteTopics: admin,
+    AlterSettings: admin,
+    ElectLeaders: admin,
+    ReassignPartitions: admin,
+    UnregisterBroker: admin,
 }
 
-fn encode(Decision { records, reply }: Decision<impl Serialize>) -> Decision<Vec<u8>> {
-    Decision { records, reply: postcard::to_stdvec(&reply).expect("a reply has known lengths") }
+fn flatten(outcome: Result<Decision<impl Serialize>, ApiError>) -> Decision<Arc<[u8]>> {
+    let (records, reply) = match outcome {
+        Ok(Decision { records, reply }) => (records, Ok(reply)),
+        Err(error) => (Vec::new(), Err(error)),
+    };
+    Decision { records, reply: encode(&reply) }
+}
+
+pub(super) fn encode(reply: &Result<impl Serialize, ApiError>) -> Arc<[u8]> {
+    postcard::to_stdvec(reply).expect("a reply has known lengths").into()
 }

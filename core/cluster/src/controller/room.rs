@@ -27,7 +27,9 @@ fn bytes_to_leave(record: &Record) -> u64 {
         | Record::ProducerIdsAllocated { .. } => 256 << 10,
         // A shorter retention frees space too.
         Record::SettingsReplaced { .. } => 192 << 10,
-        Record::TopicDeleted(_) | Record::LogStartsAdvanced { .. } => 16 << 10,
+        Record::TopicDeleted(_) | Record::LogStartsAdvanced { .. } | Record::RequestAnswered(_) => {
+            16 << 10
+        }
         // A node that cannot start cannot delete anything. What is left pays for the framing.
         Record::ClusterFounded(_)
         | Record::BrokerChanged(_)

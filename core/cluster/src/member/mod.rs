@@ -15,9 +15,10 @@ use ottla_machine::{Io, probe};
 use ottla_wire::{ApiError, DirectoryId, ErrorCode, RunId};
 
 use self::heartbeats::Contacts;
-use crate::controller::{Answer, Controller};
+use crate::controller::{Answer, Controller, Submission};
 use crate::peers::{Identity, PeerError, Peers, Request, Response};
 use crate::quorum::{NotCommitted, Quorum};
+use crate::receipts::Ticket;
 use crate::sessions::Sessions;
 use crate::store::Store;
 use crate::{Image, OpenError, OpenOptions, Operation, QuorumView, SeatChange};
@@ -107,26 +108,34 @@ impl Member {
     /// Ends once the operation's records are committed, and in [`Member::image`]. After
     /// `REQUEST_TIMED_OUT` they may commit yet.
     pub async fn submit<O: Operation>(&self, operation: O) -> Result<O::Reply, ApiError> {
-        let Response::Submit(Ok(Answer { version, reply })) =
-            self.ask_controller(Request::Submit(operation.into())).await?
+        let (mut submission, id) = (Submission::from(operation), self.0.io.random());
+        let request = |is_repeated| {
+            submission.is_repeated = is_repeated;
+            if submission.operation.is_admin() && !is_repeated {
+                submission.ticket = Some(Ticket { id, since: self.image().version() });
+            }
+            Some(Request::Submit(submission.clone()))
+        };
+        let Response::Submit(Ok(Answer { version, reply })) = self.ask_controller(request).await?
         else {
             return Err(in_doubt());
         };
         let deadline = self.0.io.now() + PATIENCE;
         self.0.io.before(deadline, self.changed_since(version - 1)).await.ok_or_else(in_doubt)?;
-        postcard::from_bytes(&reply?).map_err(|_| ErrorCode::UnknownServerError.into())
+        postcard::from_bytes(&reply).unwrap_or_else(|_| Err(ErrorCode::UnknownServerError.into()))
     }
 
     /// The quorum as its leader sees it.
     pub async fn describe_quorum(&self) -> Result<QuorumView, ApiError> {
-        match self.ask_controller(Request::DescribeQuorum).await? {
+        match self.ask_controller(|_| Some(Request::DescribeQuorum)).await? {
             Response::Quorum(view) => Ok(view),
             _ => Err(in_doubt()),
         }
     }
 
     pub async fn change_seat(&self, change: SeatChange) -> Result<(), ApiError> {
-        match self.ask_controller(Request::ChangeSeat(change)).await? {
+        let request = |is_repeated: bool| (!is_repeated).then_some(Request::ChangeSeat(change));
+        match self.ask_controller(request).await? {
             Response::Seat(outcome) => outcome,
             _ => Err(in_doubt()),
         }
@@ -159,17 +168,21 @@ impl Member {
         }
     }
 
-    /// Goes on for as long as it is sure that the request has not been carried out.
-    async fn ask_controller(&self, request: Request) -> Result<Response, ApiError> {
+    /// Goes on until a controller answers. The function makes each attempt's request, given whether
+    /// an earlier one may have been carried out, or gives up.
+    async fn ask_controller(
+        &self,
+        mut request: impl FnMut(bool) -> Option<Request>,
+    ) -> Result<Response, ApiError> {
         let (state, io) = (&self.0, &self.0.io);
         let ask = async {
+            let mut is_repeated = false;
             loop {
                 if let Some(address) = state.controller_address() {
-                    match state.call(&address, request.clone()).await {
-                        Err(PeerError::NoAnswer) => return Err(in_doubt()),
-                        Ok(
-                            Response::Elsewhere | Response::Submit(Err(NotCommitted::NotLeader)),
-                        )
+                    match state.call(&address, request(is_repeated).ok_or_else(in_doubt)?).await {
+                        Err(PeerError::NoAnswer)
+                        | Ok(Response::Submit(Err(NotCommitted::InDoubt))) => is_repeated = true,
+                        Ok(Response::Elsewhere | Response::Submit(Err(NotCommitted::Refused)))
                         | Err(_) => probe!("controller has moved"),
                         Ok(response) => return Ok(response),
                     }

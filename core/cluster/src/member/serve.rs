@@ -69,8 +69,8 @@ pub(super) async fn answer(state: &Rc<State>, request: Request) -> Response {
         (Request::Raft(to, request), Some(controller), _) => {
             controller.quorum.answer(to, request).await.map_or(Response::Elsewhere, Response::Raft)
         }
-        (Request::Submit(operation), _, Some(leading)) => {
-            Response::Submit(leading.submit(operation).await)
+        (Request::Submit(submission), _, Some(leading)) => {
+            Response::Submit(leading.submit(submission).await)
         }
         (Request::DescribeQuorum, _, Some(leading)) => Response::Quorum(leading.quorum.view()),
         (Request::ChangeSeat(change), _, Some(leading)) => {

@@ -3,11 +3,11 @@
 use ottla_wire::{ApiError, RunId};
 use serde::{Deserialize, Serialize};
 
-use crate::controller::Outcome;
+use crate::controller::{Outcome, Submission};
 use crate::quorum::{RaftRequest, RaftResponse};
 use crate::sessions::Heartbeat;
 use crate::store::{Founding, VoterId};
-use crate::{AnyOperation, QuorumView, SeatChange};
+use crate::{QuorumView, SeatChange};
 
 /// One run of a node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub(crate) enum Request {
     Heartbeat(Heartbeat),
     /// For this very voter, and not for a wiped node at its address.
     Raft(VoterId, RaftRequest),
-    Submit(AnyOperation),
+    Submit(Submission),
     DescribeQuorum,
     ChangeSeat(SeatChange),
 }

@@ -49,7 +49,7 @@ pub(crate) struct Quorum {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum NotCommitted {
     /// Nothing was changed.
-    NotLeader,
+    Refused,
     /// Leadership was lost, and the next leader may commit the records yet.
     InDoubt,
 }
@@ -136,12 +136,12 @@ impl Quorum {
         if records.is_empty() {
             let confirmed = self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await;
             let is_current = confirmed.is_ok() && self.image().version() == basis;
-            return is_current.then_some(basis).ok_or(NotCommitted::NotLeader);
+            return is_current.then_some(basis).ok_or(NotCommitted::Refused);
         }
         let write = self.raft.client_write(Batch { basis, records: records.into() });
         match self.while_leading(write).await {
             Some(Ok(written)) if written.data => Ok(written.log_id.index),
-            Some(Ok(_)) => Err(NotCommitted::NotLeader),
+            Some(Ok(_)) => Err(NotCommitted::Refused),
             _ => Err(NotCommitted::InDoubt),
         }
     }
@@ -179,7 +179,8 @@ impl Quorum {
     }
 
     pub(crate) fn view(&self) -> QuorumView {
-        let (members, metrics) = (self.members(), self.metrics.borrow_watched());
+        let metrics = self.metrics.borrow_watched();
+        let members = metrics.membership_config.membership();
         let silence = |id: &VoterId| match *id == self.own {
             true => Some(Duration::ZERO),
             false => Some(metrics.heartbeat.as_ref()?.get(id)?.as_ref()?.elapsed()),
@@ -188,7 +189,7 @@ impl Quorum {
             node: id.node,
             disk: id.disk,
             address: seating.address.clone(),
-            is_voter: members.is_voter(*id),
+            is_voter: members.get_joint_config().iter().any(|voters| voters.contains(id)),
             log_end: self.log_end_of(*id),
             silent_ms: silence(id).map(|silence| silence.as_millis() as u64),
         };
@@ -196,7 +197,7 @@ impl Quorum {
             term: metrics.current_term,
             leader: metrics.current_leader.map(|id| id.node),
             committed: index_after(metrics.last_applied.map(Into::into)),
-            members: members.all.iter().map(view).collect(),
+            members: members.nodes().map(view).collect(),
         }
     }
 
