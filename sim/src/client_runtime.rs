@@ -34,7 +34,7 @@ impl Runtime for ClientRuntime {
     }
 
     fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()> {
-        Box::pin(madsim::time::sleep(duration))
+        Box::pin(crate::time::quiet_sleep(duration))
     }
 
     fn spawn(&self, task: BoxFuture<'static, ()>) {

@@ -9,8 +9,11 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgAction, Args, Parser};
-use ottla_sim::{Campaign, simulate, swarm};
+use ottla_sim::{Campaign, measure_speed, simulate, swarm};
 use tracing::Level;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Runs Ottla's core under simulated faults. Exits 1 on a violation.
 #[derive(Parser)]
@@ -27,6 +30,8 @@ enum Command {
         #[arg(short, long, action = ArgAction::Count)]
         verbose: u8,
     },
+    /// Measure how fast simulated time passes for three healthy nodes, on one core
+    Speed,
     /// Plant bugs in a copy of the source tree, and report how soon each is caught
     Teeth(teeth::Options),
 }
@@ -60,6 +65,7 @@ fn main() -> ExitCode {
     let passed = match Command::parse() {
         Command::Run(options) => run(options),
         Command::Replay { seed, size, verbose } => replay(seed, size.nodes, verbose),
+        Command::Speed => speed(),
         Command::Teeth(options) => teeth::run(&options),
     };
     match passed {
@@ -104,6 +110,16 @@ fn replay(seed: u64, nodes: Option<usize>, verbose: u8) -> io::Result<bool> {
     }
     out.flush()?;
     Ok(report.violation.is_none())
+}
+
+fn speed() -> io::Result<bool> {
+    let mut out = io::stdout();
+    for (records_per_second, seconds) in [(0, 1800), (1, 1800), (10, 600), (100, 120)] {
+        let speed = measure_speed(records_per_second, Duration::from_secs(seconds));
+        let speed = speed.map_err(io::Error::other)?;
+        writeln!(out, "{records_per_second:>3} records a second: {speed:.0} times real time")?;
+    }
+    Ok(true)
 }
 
 fn parse_seeds(text: &str) -> Result<Range<u64>, String> {

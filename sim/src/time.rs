@@ -1,5 +1,8 @@
 //! Waiting, in simulated time.
 
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, UNIX_EPOCH};
 
 use madsim::time::{Instant, TimeHandle, sleep, timeout};
@@ -7,6 +10,9 @@ use ottla_wire::Timestamp;
 
 /// Far beyond every timeout and delay that a seed draws. What takes longer is stuck.
 const PATIENCE: Duration = Duration::from_secs(120);
+
+/// madsim's shortest sleep.
+const TICK: Duration = Duration::from_millis(1);
 
 /// Waits for something that must happen.
 ///
@@ -39,6 +45,45 @@ pub(crate) async fn pause(duration: Duration) {
     if !duration.is_zero() {
         sleep(duration).await;
     }
+}
+
+/// Like `sleep`, and cheaper for a task that is often woken for other reasons.
+pub(crate) fn quiet_sleep(duration: Duration) -> impl Future<Output = ()> {
+    let (deadline, mut alarm) = (elapsed() + duration.max(TICK), Alarm::default());
+    poll_fn(move |context| alarm.poll_until(deadline, context))
+}
+
+/// madsim's `Sleep` sets another timer at every poll and cancels none, and each of them wakes the
+/// task to set one more. This sets one only if none will ring in time.
+#[derive(Default)]
+pub(crate) struct Alarm {
+    task: Option<Waker>,
+    /// The soonest comes last.
+    timers: Vec<Duration>,
+}
+
+impl Alarm {
+    /// The deadline is in terms of [`elapsed`].
+    pub(crate) fn poll_until(&mut self, deadline: Duration, context: &Context<'_>) -> Poll<()> {
+        let now = elapsed();
+        if now >= deadline {
+            return Poll::Ready(());
+        }
+        if !self.task.as_ref().is_some_and(|task| task.will_wake(context.waker())) {
+            *self = Alarm { task: Some(context.waker().clone()), timers: Vec::new() };
+        }
+        while self.timers.pop_if(|timer| *timer <= now).is_some() {}
+        let rings = deadline.max(now + TICK);
+        if self.timers.last().is_none_or(|soonest| *soonest > rings) {
+            self.timers.push(rings);
+            wake_after(rings - now, context.waker());
+        }
+        Poll::Pending
+    }
+}
+
+pub(crate) fn wake_after(duration: Duration, task: &Waker) {
+    _ = pin!(sleep(duration)).poll(&mut Context::from_waker(task));
 }
 
 /// Since the simulation began. Zero outside one.

@@ -23,7 +23,7 @@ use madsim::time::sleep;
 pub use self::stream::Stream;
 use crate::Dice;
 use crate::shared::Shared;
-use crate::time::elapsed;
+use crate::time::{elapsed, wake_after};
 
 /// In a cut, this stands for every host of clients.
 pub const CLIENTS: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 1, 0, 0));
@@ -225,9 +225,13 @@ impl State {
 impl Routes {
     fn send(&mut self, ends: &mut [End; 2], side: usize, bytes: Bytes) {
         let leads = self.leads(ends[side].address.ip(), ends[1 - side].address.ip());
-        let arrives = leads.then(|| elapsed() + self.latency());
-        ends[1 - side].incoming.push_back(Segment { arrives, bytes });
-        ends[1 - side].wake();
+        let (latency, end) = (leads.then(|| self.latency()), &mut ends[1 - side]);
+        if bytes.is_empty() {
+            end.wake();
+        } else if let Some((latency, reader)) = latency.zip(end.reader.as_ref()) {
+            wake_after(latency, reader);
+        }
+        end.incoming.push_back(Segment { arrives: latency.map(|it| elapsed() + it), bytes });
         self.reset_if_forgotten(ends, 1 - side);
     }
 

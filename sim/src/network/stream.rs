@@ -6,11 +6,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Buf;
-use madsim::time::{Sleep, sleep};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::{Network, Segment, wake};
-use crate::time::elapsed;
+use crate::time::{Alarm, elapsed};
 
 /// A write waits while this much is unread.
 const WINDOW_BYTES: usize = 128 << 10;
@@ -21,12 +20,12 @@ pub struct Stream {
     id: u64,
     side: usize,
     pub peer: SocketAddr,
-    next_arrival: Option<Sleep>,
+    next_arrival: Alarm,
 }
 
 impl Stream {
     pub(super) fn new(network: &Network, id: u64, side: usize, peer: SocketAddr) -> Stream {
-        Stream { network: network.clone(), id, side, peer, next_arrival: None }
+        Stream { network: network.clone(), id, side, peer, next_arrival: Alarm::default() }
     }
 }
 
@@ -42,7 +41,7 @@ impl AsyncRead for Stream {
         let end = &mut ends[*side];
         if !end.incoming.front().is_some_and(|next| next.has_arrived(now)) {
             if let Some(arrives) = end.incoming.front().and_then(|next| next.arrives) {
-                _ = Pin::new(next_arrival.insert(sleep(arrives - now))).poll(context);
+                _ = next_arrival.poll_until(arrives, context);
             }
             end.reader = Some(context.waker().clone());
             return Poll::Pending;

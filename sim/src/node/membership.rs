@@ -43,6 +43,18 @@ pub struct Timing {
 }
 
 impl Membership {
+    /// A broker and a voter of a static quorum, at the default timeouts.
+    pub fn one_of_three() -> Membership {
+        Membership {
+            is_broker: true,
+            is_controller: true,
+            origin: Origin::Static(1..=3),
+            quorum_apart: false,
+            rack: None,
+            timing: Timing::DEFAULT,
+        }
+    }
+
     /// One for each node of a cluster, which has at least two brokers.
     pub fn draw_cluster(nodes: usize, dice: &mut Dice) -> Vec<Membership> {
         let (nodes, timing) = (nodes as i32, Timing::draw(dice));
@@ -107,6 +119,15 @@ impl Membership {
 }
 
 impl Timing {
+    pub const DEFAULT: Timing = Timing {
+        heartbeat_ms: 200,
+        session_ms: 2000,
+        election_ms: 1000,
+        replica_lag_ms: 10_000,
+        scrub_ms: 3_600_000,
+        rebalance_seconds: 300,
+    };
+
     /// The defaults are among them, but shorter timeouts fit more failovers into a seed.
     fn draw(dice: &mut Dice) -> Timing {
         let (heartbeat_ms, session_ms, election_ms) =

@@ -1,9 +1,11 @@
 //! The simulator's driver: one task to a shard, which carries out that shard's effects.
 
 use std::collections::BTreeMap;
+use std::future::poll_fn;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use madsim::runtime::NodeHandle;
@@ -21,7 +23,7 @@ use super::ports::Ports;
 use super::{Node, Weather};
 use crate::network::Stream;
 use crate::shared::Shared;
-use crate::time::{elapsed, pause};
+use crate::time::{Alarm, elapsed, pause};
 use crate::{Dice, trace};
 
 /// A shard that drains this often within one millisecond is spinning.
@@ -77,7 +79,7 @@ impl Driver {
         self.dice.fill(&mut seed);
         let mut shard = trace::speak_as(node.id, id.0, || Shard::new(id, setup, seed, node.now()));
         let (mut first, mut effects) = (None, Vec::new());
-        let mut drains = (0, 0);
+        let (mut drains, mut alarm) = ((0, 0), Alarm::default());
         loop {
             let now = node.now();
             trace::speak_as(node.id, id.0, || {
@@ -101,8 +103,12 @@ impl Driver {
                 Some(deadline) if deadline <= now.instant => yield_now().await,
                 Some(deadline) => {
                     // madsim adds the wait to an `Instant`, which "never" would overflow.
-                    let wait = (deadline - now.instant).min(Duration::from_secs(3600));
-                    first = timeout(wait, inputs.recv()).await.ok().flatten();
+                    let deadline = deadline.0.min(now.instant.0 + Duration::from_secs(3600));
+                    first = poll_fn(|context| match inputs.poll_recv(context) {
+                        Poll::Pending => alarm.poll_until(deadline, context).map(|()| None),
+                        input => input,
+                    })
+                    .await;
                 }
             }
             pause(Weather::delay(node.weather().shard_delay, &mut self.dice)).await;

@@ -24,15 +24,7 @@ use crate::stage::{TOPIC, describe, judge};
 
 pub(crate) const PARTITION: Partition = Partition { topic: TOPIC, index: 0 };
 
-/// The timeouts are the defaults.
-pub(crate) const TIMING: Timing = Timing {
-    heartbeat_ms: 200,
-    session_ms: 2000,
-    election_ms: 1000,
-    replica_lag_ms: 10_000,
-    scrub_ms: 3_600_000,
-    rebalance_seconds: 300,
-};
+pub(crate) const TIMING: Timing = Timing::DEFAULT;
 
 /// A story can keep a broker from the controller for a while, and it is not fenced.
 pub(crate) const LONG_SESSIONS: Timing = Timing { session_ms: 10_000, ..TIMING };
@@ -74,8 +66,7 @@ pub(crate) fn voter(origin: Origin) -> Shape {
 }
 
 fn member(origin: Origin) -> Membership {
-    let (is_broker, is_controller) = (true, true);
-    Membership { is_broker, is_controller, origin, quorum_apart: false, rack: None, timing: TIMING }
+    Membership { origin, ..Membership::one_of_three() }
 }
 
 /// Plays a story under one seed. Nodes that join others are left for the story to start.
