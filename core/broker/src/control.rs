@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures_util::future::{Either, join_all, select};
+use futures_util::future::{Either, join, join_all, select};
 use ottla_cluster::{Image, Member, Operation, ReplaceEndpoints};
 use ottla_config::NodeConfig;
 use ottla_machine::sync::Signal;
@@ -130,6 +130,7 @@ impl Control {
         let has_lost_disk = claim.cluster().is_none() || claim.misses_a_directory();
         let cleanly_stopped = start::recover(self, claim).await?;
         self.io.spawn(self.clone().publish_changes());
+        self.io.spawn(self.clone().publish_touch());
         let mut listeners = Listeners::new(&self.io, node);
         listeners.follow(node, &self.member.image()).await;
         if node.cluster.is_broker {
@@ -152,6 +153,18 @@ impl Control {
             }
             let is_settled = || !has_changed && self.published_version() == image.version();
             self.image_published.wait_while(is_settled).await;
+        }
+    }
+
+    async fn publish_touch(self: Rc<Self>) {
+        let tell = |is_out: bool| {
+            let set = async move |it: Rc<Broker>| it.partitions.replicas.set_out_of_touch(is_out);
+            self.on_every_shard(set)
+        };
+        loop {
+            self.member.loses_touch().await;
+            join(tell(true), self.member.regains_touch()).await;
+            tell(false).await;
         }
     }
 

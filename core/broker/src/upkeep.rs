@@ -64,7 +64,6 @@ async fn repair_replicas(broker: Rc<Broker>) {
     }
 }
 
-/// A disk that has stalled for most of a session is as bad as a node that has frozen.
 async fn watch_disks(broker: Rc<Broker>) {
     let (io, cluster) = (&broker.io, &broker.node().cluster);
     let (shard, mut was_ailing) = (io.shard(), false);
@@ -74,7 +73,10 @@ async fn watch_disks(broker: Rc<Broker>) {
             .wait_while(|| !was_ailing && broker.image().brokers().len() < 2)
             .await;
         io.sleep(cluster.heartbeat_interval).await;
-        let is_ailing = broker.partitions.store.is_ailing(cluster.session_timeout * 3 / 4);
+        let is_ailing = broker.partitions.store.is_ailing(cluster.stall_limit());
+        if is_ailing {
+            broker.partitions.replicas.wake_writers();
+        }
         if std::mem::replace(&mut was_ailing, is_ailing) != is_ailing {
             if is_ailing {
                 probe!("ailing disk asks for relief");

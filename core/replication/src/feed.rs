@@ -79,7 +79,12 @@ pub(crate) async fn serve(replicas: Rc<Replicas>, socket: Link, hello: Hello) {
             }
         }
     };
+    host.downlinks.borrow_mut().push(link.follower);
     link.outbox.exchange((&host.io, &socket, host.uplinks.timeout), handle).await;
+    host.downlinks.borrow_mut().extract_if(.., |id| *id == link.follower).next();
+    if host.is_out_of_touch.get() {
+        link.replicas.wake_writers();
+    }
 }
 
 /// How a follower's log stands to its leader's.

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ottla_cluster::Image;
 use ottla_config::NodeConfig;
@@ -18,8 +19,13 @@ pub(crate) struct Host {
     pub(crate) id: BrokerId,
     pub(crate) run: RunId,
     pub(crate) memory_bytes: usize,
+    pub(crate) stall_limit: Duration,
     pub(crate) image: RefCell<Arc<Image>>,
     pub(crate) is_stopping: Cell<bool>,
+    /// No controller has answered this node for a session, so it may have been deposed unawares.
+    pub(crate) is_out_of_touch: Cell<bool>,
+    /// The broker at the other end of each open link to a follower.
+    pub(crate) downlinks: RefCell<Vec<BrokerId>>,
     pub(crate) uplinks: Uplinks,
     pub(crate) throttle: Throttle,
     pub(crate) roles_changed: Signal,
@@ -35,8 +41,11 @@ impl Host {
             id: node.node_id,
             run,
             memory_bytes: node.memory_bytes / node.shards,
+            stall_limit: node.cluster.stall_limit(),
             image: RefCell::new(image),
             is_stopping: Cell::new(false),
+            is_out_of_touch: Cell::new(false),
+            downlinks: RefCell::default(),
             uplinks: Uplinks::new(node.cluster.session_timeout),
             throttle: Throttle::new(node.shards),
             roles_changed: Signal::default(),

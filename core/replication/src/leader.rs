@@ -112,6 +112,7 @@ impl Leader {
                     probe!("ISR shrinks under a write");
                     return Err(ErrorCode::NotEnoughReplicasAfterAppend.into());
                 }
+                self.check_prospects(acks)?;
                 changed.await;
             }
         };
@@ -167,6 +168,7 @@ impl Leader {
             return Ok(original);
         }
         self.log.check_writable().map_err(api_error)?;
+        self.check_prospects(acks)?;
         self.check_replication(&header, acks)?;
         let (header, bytes) = batch.stamp(self.log.end(), self.epoch, self.host.io.wall_clock());
         self.log.append(&header, bytes);
@@ -245,6 +247,26 @@ impl Leader {
             }
             _ => Ok(()),
         }
+    }
+
+    /// A leader that is cut off, or whose disk has stalled, commits nothing and may never hear that
+    /// it has been deposed. So the producer is sent to look for another, and not left to time out.
+    fn check_prospects(&self, acks: Acks) -> Result<(), ApiError> {
+        let Host { is_out_of_touch, downlinks, stall_limit, .. } = &*self.host;
+        let is_unlinked = |(follower, _)| !downlinks.borrow().contains(&follower);
+        let message = if acks == Acks::All
+            && is_out_of_touch.get()
+            && self.isr().awaited().any(is_unlinked)
+        {
+            probe!("leader is cut off");
+            "this broker reaches neither the controller nor every in-sync replica"
+        } else if self.log.is_stalled(*stall_limit) && self.isr().awaited().next().is_some() {
+            probe!("leader's disk has stalled");
+            "this broker's disk has stalled"
+        } else {
+            return Ok(());
+        };
+        Err(ApiError::new(ErrorCode::NotLeaderOrFollower, message))
     }
 
     /// Checks a batch against its producer's history, and finds it there if it is a retry.

@@ -70,6 +70,17 @@ impl Replicas {
         self.host.throttle.set_rates(rates);
     }
 
+    pub fn set_out_of_touch(&self, is_out_of_touch: bool) {
+        self.host.is_out_of_touch.set(is_out_of_touch);
+        self.wake_writers();
+    }
+
+    /// Has waiting writes look at whether they can still commit.
+    pub fn wake_writers(&self) {
+        let has_writers = |log: &&Rc<Log>| log.watermark() < log.end();
+        self.all().iter().map(|it| it.log()).filter(has_writers).for_each(|log| log.notify());
+    }
+
     /// Ends every role for good.
     pub fn stop(&self) {
         self.host.is_stopping.set(true);

@@ -113,6 +113,11 @@ impl<L: Ledger> Directory<L> {
         self.condition.get()
     }
 
+    /// Whether it has committed nothing of what waits for this long.
+    pub(crate) fn is_stalled(&self, patience: Duration) -> bool {
+        self.waiting_since.get().is_some_and(|since| self.io.now() - since >= patience)
+    }
+
     /// Moves from one condition to another, if the directory is in the first.
     pub(crate) fn change_condition(&self, from: Condition, to: Condition) -> bool {
         let applies = self.condition.get() == from;

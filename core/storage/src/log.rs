@@ -3,6 +3,7 @@
 use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use ottla_config::TopicConfig;
@@ -157,6 +158,11 @@ impl<L: Ledger> Log<L> {
     /// Whether it has lost records, or its directory has failed.
     pub fn is_broken(&self) -> bool {
         self.is_rotten.get() || self.check_readable() == Err(LogError::Offline)
+    }
+
+    /// Whether its directory has committed nothing of what waits for this long.
+    pub fn is_stalled(&self, patience: Duration) -> bool {
+        self.directory.is_stalled(patience)
     }
 
     pub fn epochs(&self) -> Ref<'_, Epochs> {

@@ -115,11 +115,10 @@ impl<L: Ledger> Store<L> {
         self.emptiest().condition() == Condition::Online
     }
 
-    /// Whether some directory is full, or has committed nothing of what waits for this long.
+    /// Whether some directory is full, or has been stalled for this long.
     pub fn is_ailing(&self, patience: Duration) -> bool {
         self.directories.iter().any(|directory| match directory.condition() {
-            Condition::Online => (directory.waiting_since.get())
-                .is_some_and(|since| directory.io.now() - since >= patience),
+            Condition::Online => directory.is_stalled(patience),
             Condition::Full => true,
             Condition::Offline => false,
         })

@@ -13,14 +13,19 @@ use crate::stage::{TOPIC, describe, partition};
 /// Longer than any failover may take.
 const OUTAGE: Duration = Duration::from_secs(6);
 
+/// A client's timeout, where a broker is silent. The wait is then the cluster's and not its own.
+const HASTY: Duration = Duration::from_millis(150);
+
+/// Where a broker can still answer, no client should have to time out.
+const PATIENT: Duration = Duration::from_secs(30);
+
 /// The fault befalls each of three nodes, in a run of its own. Each of them leads a partition, and
 /// one is the controller.
-fn writes_resume_within(seconds: u64, fault: fn(&mut Cluster, Node)) {
+fn writes_resume_within(seconds: u64, patience: Duration, fault: fn(&mut Cluster, Node)) {
     for place in 0..3 {
         play_seeds(0..2, voters(), async move |cluster| {
             cluster.operator.create(TOPIC, describe(3, &[])).await;
-            // It soon gives up on a silent broker, so the wait is the cluster's and not its own.
-            let mut writer = writer(&cluster.world, Acks::All, Duration::from_millis(150)).await;
+            let mut writer = writer(&cluster.world, Acks::All, patience).await;
             write_everywhere(&mut writer).await;
             let (victim, controller) = (cluster.nodes[place].clone(), cluster.controller().id());
             let id = victim.id();
@@ -58,24 +63,26 @@ fn cut_from_peers(cluster: &mut Cluster, victim: Node) {
 
 #[test]
 fn writes_resume_within_a_second_of_a_kill() {
-    writes_resume_within(1, |_, victim| victim.kill());
+    writes_resume_within(1, PATIENT, |_, victim| victim.kill());
 }
 
 #[test]
 fn writes_resume_within_three_seconds_of_a_pause() {
-    writes_resume_within(3, |_, victim| _ = spawn_local(async move { victim.pause(OUTAGE).await }));
+    writes_resume_within(3, HASTY, |_, victim| {
+        _ = spawn_local(async move { victim.pause(OUTAGE).await })
+    });
 }
 
 #[test]
 fn writes_resume_within_three_seconds_of_a_disk_stall() {
-    writes_resume_within(3, |_, victim| {
+    writes_resume_within(3, PATIENT, |_, victim| {
         spawn_local(async move { victim.stall_disk(OUTAGE).await });
     });
 }
 
 #[test]
 fn writes_resume_within_three_seconds_of_a_cut_from_everyone() {
-    writes_resume_within(3, |cluster, victim| {
+    writes_resume_within(3, HASTY, |cluster, victim| {
         cluster.mute(ip(&victim), CLIENTS);
         cluster.mute(CLIENTS, ip(&victim));
         cut_from_peers(cluster, victim);
@@ -84,5 +91,5 @@ fn writes_resume_within_three_seconds_of_a_cut_from_everyone() {
 
 #[test]
 fn writes_resume_within_three_seconds_of_a_cut_that_clients_still_cross() {
-    writes_resume_within(3, cut_from_peers);
+    writes_resume_within(3, PATIENT, cut_from_peers);
 }

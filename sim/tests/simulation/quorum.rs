@@ -31,9 +31,8 @@ fn a_minority_keeps_no_write() {
     play(voters(), async |cluster| {
         let [a, b, c] = &cluster.begin(&[]).await;
         cluster.cut(a, &[b, c]);
-        // It waits for longer than the leader would for a lagging follower.
         let answer = cluster.produce_at(a, None, 12_000).await.unwrap();
-        assert_eq!((answer, cluster.marks(a)), (Some(ErrorCode::RequestTimedOut), (3, 4)));
+        assert_eq!((answer, cluster.marks(a)), (Some(ErrorCode::NotLeaderOrFollower), (3, 4)));
         cluster.write(2).await;
 
         cluster.heal().await;

@@ -61,6 +61,9 @@ async fn keep_sending(state: Rc<State>, address: String) {
             Ok(_) => Err(PeerError::NoAnswer),
             Err(error) => Err(error),
         };
+        if outcome.as_ref().is_ok_and(|status| status.verdict == Some(Ok(()))) {
+            state.taken_at.set(state.io.now());
+        }
         state.contacts.borrow_mut().insert(address.clone(), outcome);
         state.heard.notify();
         let pause = async {

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use ottla_config::NodeConfig;
 use ottla_machine::sync::Signal;
-use ottla_machine::{Io, probe};
+use ottla_machine::{Instant, Io, probe};
 use ottla_wire::{ApiError, DirectoryId, ErrorCode, RunId};
 
 use self::heartbeats::Contacts;
@@ -42,6 +42,8 @@ struct State {
     controller: OnceCell<Rc<Controller>>,
     published: Cell<u64>,
     wants_relief: Cell<bool>,
+    /// When a controller last took this node's heartbeat.
+    taken_at: Cell<Instant>,
     /// Notified when this node has something new to say in its heartbeats.
     has_news: Signal,
     /// Notified when a heartbeat is answered or fails, and when the node joins.
@@ -67,6 +69,7 @@ impl Member {
             controller: OnceCell::new(),
             published: Cell::new(0),
             wants_relief: Cell::new(false),
+            taken_at: Cell::new(io.now()),
             has_news: Signal::default(),
             heard: Signal::default(),
         });
@@ -154,6 +157,26 @@ impl Member {
         }
     }
 
+    /// Waits until no controller has answered for a session, in which time it would have fenced
+    /// this node.
+    pub async fn loses_touch(&self) {
+        let State { io, node, taken_at, heard, .. } = &*self.0;
+        loop {
+            let due = taken_at.get() + node.cluster.session_timeout;
+            match self.is_alone() {
+                true => heard.notified().await,
+                false if io.now() >= due => return,
+                false => io.sleep_until(due).await,
+            }
+        }
+    }
+
+    /// Waits until a controller answers.
+    pub async fn regains_touch(&self) {
+        let last = self.0.taken_at.get();
+        self.0.heard.wait_while(|| self.0.taken_at.get() == last).await;
+    }
+
     /// Has another voter lead the quorum, if this node does and one can.
     pub async fn step_down(&self) {
         if let Some(quorum) = self.0.quorum() {
@@ -216,7 +239,7 @@ impl State {
     }
 
     /// Ends early if this node takes office or another leader becomes known.
-    async fn wait_for_controller(&self, deadline: ottla_machine::Instant) {
+    async fn wait_for_controller(&self, deadline: Instant) {
         let wait = async {
             let quorum = self.heard.until(|| self.quorum()).await;
             let known = (quorum.leader(), quorum.leads());

@@ -53,6 +53,11 @@ pub enum Founding {
 }
 
 impl ClusterConfig {
+    /// A disk that has stalled for most of a session is as bad as a node that has frozen.
+    pub fn stall_limit(&self) -> Duration {
+        self.session_timeout * 3 / 4
+    }
+
     pub(super) fn read(
         given: &Given,
         listeners: &Listeners,
