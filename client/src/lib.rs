@@ -38,6 +38,7 @@ mod topic;
 
 pub use admin::{
     Admin, Election, NewTopic, Reassignment, Resource, Setting, SettingChange, SettingSource,
+    StoredReplica,
 };
 pub use client::{Client, ClientConfig};
 pub use consumer::{Consumer, ConsumerConfig, ConsumerRecord, Seek};

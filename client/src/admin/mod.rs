@@ -1,5 +1,6 @@
 //! Manages topics, settings and replicas.
 
+mod log_dirs;
 mod replicas;
 mod settings;
 
@@ -15,6 +16,7 @@ use kafka_protocol::messages::{
     CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest,
 };
 use kafka_protocol::protocol::Request;
+pub use log_dirs::StoredReplica;
 use ottla_wire::{BrokerId, ErrorCode, Offset};
 pub use replicas::{Election, Reassignment};
 pub use settings::{Resource, Setting, SettingChange, SettingSource};
@@ -242,6 +244,22 @@ impl Admin {
     /// The moves that are under way, in order of partition.
     pub async fn list_reassignments(&self) -> Result<Vec<Reassignment>, Error> {
         self.retry(|| replicas::list(self)).await
+    }
+
+    /// Begins to move a broker's replica to another of its data directories. It is asked once: a
+    /// broker that lacks the replica refuses, and makes it there if it comes.
+    pub async fn alter_log_dir(
+        &self,
+        broker: BrokerId,
+        partition: &TopicPartition,
+        log_dir: &str,
+    ) -> Result<(), Error> {
+        log_dirs::alter(self, broker, partition, log_dir).await
+    }
+
+    /// What a broker has in those of its data directories that have not failed.
+    pub async fn describe_log_dirs(&self, broker: BrokerId) -> Result<Vec<StoredReplica>, Error> {
+        self.retry(|| log_dirs::describe(self, broker)).await
     }
 
     /// It also succeeds if no election is needed.

@@ -1,6 +1,8 @@
 //! The partitions that one shard owns, kept in step with the metadata.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -9,11 +11,14 @@ use ottla_config::{BrokerConfig, NodeConfig, TopicConfig};
 use ottla_machine::sync::Budget;
 use ottla_machine::{Io, ShardId, probe};
 use ottla_replication::{Producers, Rates, Replicas, owner};
-use ottla_storage::{Catalog, LogSpec, Store};
-use ottla_wire::TopicId;
+use ottla_storage::{Catalog, LogSpec, MoveError, Store};
+use ottla_wire::{ErrorCode, PartitionId, TopicId};
 use rustc_hash::FxHashMap;
 
 use crate::broker::Handover;
+
+/// Any client can make wishes, for replicas that never come.
+const MAX_WISHES: usize = 10_000;
 
 pub(crate) struct Partitions {
     pub(crate) store: Store<Producers>,
@@ -24,6 +29,8 @@ pub(crate) struct Partitions {
     /// The image by which logs were last made and removed. One flow does that at a time.
     settled: RefCell<Arc<Image>>,
     turn: Budget,
+    /// The place in `log.dirs` for replicas that are not here yet, by topic name and index.
+    wishes: RefCell<BTreeMap<(Arc<str>, i32), usize>>,
 }
 
 impl Partitions {
@@ -33,9 +40,9 @@ impl Partitions {
         let replicas = Replicas::new(io, node, run, image.clone());
         replicas.add(logs);
         replicas.set_rates(rates(node, &image));
-        let (shard, settled, (configs, turn)) =
+        let (shard, settled, (configs, turn, wishes)) =
             (io.shard(), image.clone().into(), Default::default());
-        let partitions = Partitions { store, replicas, shard, configs, settled, turn };
+        let partitions = Partitions { store, replicas, shard, configs, settled, turn, wishes };
         partitions.update(node, &image, image.topics()).await;
         partitions
     }
@@ -109,6 +116,31 @@ impl Partitions {
         !broken().is_empty()
     }
 
+    /// Has a replica move to a data directory. One that is not here is made there if it comes.
+    pub(crate) fn place(
+        &self,
+        name: (Arc<str>, i32),
+        partition: Option<PartitionId>,
+        directory: &Path,
+    ) -> Result<(), ErrorCode> {
+        let code = |error| match error {
+            MoveError::UnknownDirectory => ErrorCode::LogDirNotFound,
+            MoveError::Storage => ErrorCode::KafkaStorageError,
+        };
+        let place = self.store.find_directory(directory).map_err(code)?;
+        let mut wishes = self.wishes.borrow_mut();
+        wishes.remove(&name);
+        if let Some(replica) = partition.and_then(|partition| self.replicas.get(partition)) {
+            return self.store.relocate(replica.log(), place).map_err(code);
+        }
+        if wishes.len() == MAX_WISHES {
+            wishes.pop_first();
+        }
+        wishes.insert(name, place);
+        Err(partition
+            .map_or(ErrorCode::UnknownTopicOrPartition, |_| ErrorCode::ReplicaNotAvailable))
+    }
+
     /// Says whether every log is left whole and synced.
     pub(crate) async fn stop(&self) -> bool {
         self.replicas.stop();
@@ -122,6 +154,7 @@ impl Partitions {
         topics: impl Iterator<Item = &Arc<Topic>>,
     ) {
         let broker = broker_config(node, image);
+        self.store.set_move_rate(broker.log_dir_throttle.map(|rate| rate / node.shards as u64));
         let mut missing = Vec::new();
         for topic in topics {
             let config = Arc::new(TopicConfig::resolve(&broker, &topic.settings));
@@ -129,7 +162,14 @@ impl Partitions {
             for (spec, _) in specs(node, topic, config).filter(|(_, shard)| *shard == self.shard) {
                 match self.replicas.get(spec.partition) {
                     Some(replica) => replica.log().set_config(spec.config),
-                    None => missing.push(spec),
+                    None => {
+                        let name = (spec.topic_name.clone(), spec.partition.index);
+                        let wish = self.wishes.borrow_mut().remove(&name);
+                        if wish.is_some() {
+                            probe!("replica made in the directory that was wished for");
+                        }
+                        missing.push((spec, wish));
+                    }
                 }
             }
         }

@@ -21,6 +21,8 @@ pub struct BrokerConfig {
     pub leader_throttle: Option<u64>,
     /// The most bytes a second that it takes, as a follower, for throttled replicas.
     pub follower_throttle: Option<u64>,
+    /// The most bytes a second that it copies between its own data directories.
+    pub log_dir_throttle: Option<u64>,
     this_broker: Overrides,
     cluster_default: Overrides,
     node: Arc<Overrides>,
@@ -50,6 +52,7 @@ impl BrokerConfig {
             max_partitions_per_response: layers.number("max.request.partition.size.limit"),
             leader_throttle: throttle("leader.replication.throttled.rate"),
             follower_throttle: throttle("follower.replication.throttled.rate"),
+            log_dir_throttle: throttle("replica.alter.log.dirs.io.max.bytes.per.second"),
             this_broker: this_broker.clone(),
             cluster_default: cluster_default.clone(),
             node: node.given.clone(),

@@ -56,5 +56,5 @@ pub(crate) fn handle_settled<L: Ledger>(log: &Rc<Log<L>>, from: Offset) {
     }
     let weight = tail.weight_from(from) - tail.weight_from(end);
     drop(tail);
-    log.directory.cache.keep(Stretch { log: Rc::downgrade(log), end, weight });
+    log.directory().cache.keep(Stretch { log: Rc::downgrade(log), end, weight });
 }

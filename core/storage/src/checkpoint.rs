@@ -156,13 +156,20 @@ impl CheckpointState {
 
 pub(crate) fn handle_change<L: Ledger>(log: &Log<L>) {
     log.checkpoint.has_changes.set(true);
-    if !log.directory.checkpoints.has_changes.replace(true) {
-        log.directory.checkpoints.changed.notify();
+    if !log.directory().checkpoints.has_changes.replace(true) {
+        log.directory().checkpoints.changed.notify();
     }
 }
 
+/// The log has been moved here, and its synced files hold this much.
+pub(crate) fn handle_arrival<L: Ledger>(log: &Log<L>, saved: &Saved<L>) {
+    log.checkpoint.encoded.replace(saved.encode());
+    handle_change(log);
+    handle_new_start(log);
+}
+
 pub(crate) fn handle_append<L: Ledger>(log: &Log<L>, weight: u64) {
-    let Directory { checkpoints, limits, .. } = &*log.directory;
+    let Directory { checkpoints, limits, .. } = &*log.directory();
     handle_change(log);
     checkpoints.appended_bytes.update(|bytes| bytes + weight);
     if checkpoints.appended_bytes.get() >= limits.checkpoint_bytes {
@@ -176,7 +183,7 @@ pub(crate) fn handle_new_start<L: Ledger>(log: &Log<L>) {
     let contents = log.contents.borrow();
     if contents.segments.len() > 1 && contents.segments[0].end <= log.start() {
         handle_change(log);
-        log.directory.checkpoints.request();
+        log.directory().checkpoints.request();
     }
 }
 
@@ -243,7 +250,7 @@ async fn write_indexes<L: Ledger>(log: &Rc<Log<L>>, active_entries: usize) -> Ve
     let writes: Vec<_> = log.contents.borrow().index_writes(active_entries).collect();
     let mut files = Vec::new();
     for write in writes {
-        let run = async || write.run(log.io().disk(), &log.folder).await;
+        let run = async || write.run(log.io().disk(), &log.folder()).await;
         let Some(written) = log.change_files(run).await else { break };
         log.contents.borrow_mut().handle_index_written(&write);
         files.extend(written);
@@ -255,7 +262,9 @@ async fn write_indexes<L: Ledger>(log: &Rc<Log<L>>, active_entries: usize) -> Ve
 fn snapshot<L: Ledger>(log: &Rc<Log<L>>) -> (commit::UpTo<L>, Offset) {
     write_behind::start(log);
     let contents = log.contents.borrow();
-    log.checkpoint.encoded.replace(Saved::new(log.id, contents.clone(), log.watermark()).encode());
+    log.checkpoint
+        .encoded
+        .replace(Saved::new(log.id(), contents.clone(), log.watermark()).encode());
     ((log.clone(), contents.end()), contents.active().base)
 }
 
@@ -267,7 +276,7 @@ async fn delete_segments<L: Ledger>(log: &Rc<Log<L>>, checkpointed_active: Offse
         probe!("segment deleted");
         let remove = async || {
             for file in SegmentFile::ALL {
-                log.io().disk().remove(file.path(&log.folder, base)).await?;
+                log.io().disk().remove(file.path(&log.folder(), base)).await?;
             }
             Ok(())
         };

@@ -82,6 +82,15 @@ impl CommitState {
         self.synced.update(|synced| synced.clamp(first_base, end));
     }
 
+    /// Nothing is in flight, and the log's new files are synced this far.
+    pub(crate) fn handle_moved(&self, end: Offset) {
+        self.synced.set(end);
+    }
+
+    pub(crate) fn is_committing(&self) -> bool {
+        self.is_committing.get()
+    }
+
     /// Whether a batch that ends here is the one that `flush.messages` makes wait for a sync.
     pub(crate) fn is_due(&self, end: Offset, flush_messages: u64) -> bool {
         (end - self.wanted.get()) as u64 >= flush_messages
@@ -114,11 +123,11 @@ pub(crate) fn handle_new_config<L: Ledger>(log: &Rc<Log<L>>) {
 
 /// Waits until the journal will say no more of a log that is being cut.
 pub(crate) async fn withdraw<L: Ledger>(log: &Log<L>) {
-    let commits = &log.directory.commits;
+    let commits = &log.directory().commits;
     log.progress
         .wait_while(|| log.commit.is_committing.get() && log.check_readable().is_ok())
         .await;
-    commits.marks.borrow_mut().remove(&log.id);
+    commits.marks.borrow_mut().remove(&log.id());
     if commits.is_writing.get() {
         commits.round_ended.notified().await;
     }
@@ -131,11 +140,12 @@ fn request<L: Ledger>(log: &Rc<Log<L>>) {
     }
 }
 
-fn enqueue<L: Ledger>(log: &Rc<Log<L>>) {
+/// Has the log commit, if it has cause to.
+pub(crate) fn enqueue<L: Ledger>(log: &Rc<Log<L>>) {
     let is_behind = log.tail.borrow().durable() < log.commit.wanted.get();
-    if is_behind && !log.commit.is_committing.replace(true) {
-        log.directory.commits.queue.borrow_mut().push_back(Rc::downgrade(log));
-        log.directory.commits.has_work.notify();
+    if is_behind && !log.relocation.is_switching() && !log.commit.is_committing.replace(true) {
+        log.directory().commits.queue.borrow_mut().push_back(Rc::downgrade(log));
+        log.directory().commits.has_work.notify();
     }
 }
 
@@ -188,7 +198,7 @@ fn gather<L: Ledger>(directory: &Directory<L>, marks_are_due: bool) -> (Round, V
         let mut end = tail.durable();
         while let Some(run) = tail.run_from(end) {
             end = run.end;
-            round.add(log.id, run, log.watermark());
+            round.add(log.id(), run, log.watermark());
         }
         drop(tail);
         members.push((log, end));
@@ -229,16 +239,16 @@ fn divert<L: Ledger>(directory: &Directory<L>, logs: Vec<Rc<Log<L>>>) -> Vec<(Rc
 
 fn start_direct<L: Ledger>(log: Rc<Log<L>>) {
     probe!("commit skips the journal");
-    let directory = log.directory.clone();
+    let directory = log.directory();
     directory.commits.direct_syncs.update(|count| count + 1);
     let end = log.end();
     write_behind::start(&log);
     directory.spawn(async move {
-        let commits = &log.directory.commits;
-        sync_segments(&log.directory, &[(log.clone(), end)], Vec::new()).await?;
+        let commits = &log.directory().commits;
+        sync_segments(&log.directory(), &[(log.clone(), end)], Vec::new()).await?;
         commits.direct_syncs.update(|count| count - 1);
         if log.is_open() {
-            commits.marks.borrow_mut().insert(log.id, Mark { end, watermark: log.watermark() });
+            commits.marks.borrow_mut().insert(log.id(), Mark { end, watermark: log.watermark() });
             commits.has_work.notify();
             handle_committed(&log, end);
         }
@@ -288,9 +298,9 @@ fn unsynced_files<L: Ledger>(log: &Log<L>, end: Offset) -> Vec<FilePath> {
     let mut files = Vec::new();
     let contents = log.contents.borrow();
     for segment in contents.segments_from(synced).take_while(|new| new.base.max(synced) < end) {
-        files.push(SegmentFile::Log.path(&log.folder, segment.base).into());
+        files.push(SegmentFile::Log.path(&log.folder(), segment.base).into());
         if segment.base >= synced {
-            files.push(log.folder.clone());
+            files.push(log.folder());
         }
     }
     files

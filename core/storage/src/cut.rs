@@ -16,7 +16,7 @@ use crate::contents::Contents;
 use crate::layout::SegmentFile;
 use crate::scan::{Interest, Scan, Visitor, WINDOW_BYTES};
 use crate::segment::Segment;
-use crate::{Ledger, Log, LogError, checkpoint, commit, write_behind};
+use crate::{Ledger, Log, LogError, checkpoint, commit, relocation, write_behind};
 
 pub enum Cut<L> {
     /// Gives up the batches from this offset on. It is not below the log's start.
@@ -54,11 +54,12 @@ impl<L: Ledger> Log<L> {
 }
 
 async fn run<L: Ledger>(log: &Rc<Log<L>>, cut: Cut<L>) -> Result<(), LogError> {
+    relocation::make_way_for_cut(log).await;
     write_behind::start(log);
     write_behind::wait_written(log, log.end()).await;
     commit::withdraw(log).await;
 
-    let checkpoints = &log.directory.checkpoints;
+    let checkpoints = &log.directory().checkpoints;
     let turn = checkpoints.keep_out().await;
     log.wait_unused().await;
     log.check_readable()?;
@@ -108,21 +109,21 @@ async fn shorten<L: Ledger>(
     let (disk, base, len) = (log.io().disk(), segment.base, segment.len);
     let read = async |file: SegmentFile, len| match len {
         0 => Vec::new(),
-        _ => (disk.inspect(file.path(&log.folder, base), 0..len, <[u8]>::to_vec).await)
+        _ => (disk.inspect(file.path(&log.folder(), base), 0..len, <[u8]>::to_vec).await)
             .map_or_else(|_| Vec::new(), |(bytes, _)| bytes),
     };
     let offsets = read(SegmentFile::OffsetIndex, segment.offsets.stored_len()).await;
     let times = read(SegmentFile::TimeIndex, segment.times.stored_len()).await;
     let from = segment.rewind(end, &offsets, &times);
 
-    let path = SegmentFile::Log.path(&log.folder, base).into();
+    let path = SegmentFile::Log.path(&log.folder(), base).into();
     let (index_interval, now) = (log.config().index_interval_bytes, log.io().wall_clock());
     let replayer = Replayer { segment, end, index_interval, now };
     let scanned = Scan { path, from, end: len, window_bytes: WINDOW_BYTES }.run(disk, replayer);
     match scanned.await.map(|scanned| scanned.visitor.segment) {
         Ok(segment) if segment.end == end => Ok(segment),
         _ => {
-            tracing::error!("{:?} cannot be read up to offset {end}", log.folder);
+            tracing::error!("{:?} cannot be read up to offset {end}", log.folder());
             log.handle_rot();
             Err(LogError::Damaged)
         }
@@ -154,10 +155,10 @@ async fn cut_files<L: Ledger>(
     log: &Log<L>,
     old_segments: impl Iterator<Item = &Segment>,
 ) -> Result<(), DiskError> {
-    let (disk, mut changed) = (log.io().disk(), vec![log.folder.clone()]);
+    let (disk, mut changed) = (log.io().disk(), vec![log.folder()]);
     for old in old_segments {
         for file in SegmentFile::ALL {
-            let path = FilePath::from(file.path(&log.folder, old.base));
+            let path = FilePath::from(file.path(&log.folder(), old.base));
             let kept = log.contents.borrow_mut().segment_mut(old.base).map(|it| it.file_len(file));
             match kept.unwrap_or(0) {
                 len if len >= old.file_len(file) => {}

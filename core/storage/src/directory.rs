@@ -93,11 +93,11 @@ impl<L: Ledger> Directory<L> {
     }
 
     pub(crate) fn add(&self, log: &Rc<Log<L>>) {
-        self.logs.borrow_mut().insert(log.id, Rc::downgrade(log));
+        self.logs.borrow_mut().insert(log.id(), Rc::downgrade(log));
     }
 
     pub(crate) fn remove(&self, log: &Log<L>) {
-        self.logs.borrow_mut().remove(&log.id);
+        self.logs.borrow_mut().remove(&log.id());
         self.waiting_since.set(None);
     }
 
@@ -161,7 +161,7 @@ impl<L: Ledger> Directory<L> {
         }
     }
 
-    fn fail(&self, error: &DiskError) {
+    pub(crate) fn fail(&self, error: &DiskError) {
         if self.check_online().is_ok() {
             self.change_condition(self.condition(), Condition::Offline);
             self.broke.notify();

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 use ottla_config::TopicConfig;
 use ottla_machine::format::{Format, FormatError};
@@ -11,11 +12,14 @@ use ottla_machine::{Disk, DiskError, DiskErrorKind, FilePath, WriteMode};
 use ottla_wire::{LeaderEpoch, Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 
+use crate::checkpoint::Saved;
 use crate::directory::{Directory, Offline};
-use crate::log::Stage;
-use crate::{Ledger, Log, checkpoint, layout, write_behind};
+use crate::journal::BootId;
+use crate::log::{Home, Stage};
+use crate::{Ledger, Log, checkpoint, layout, relocation, write_behind};
 
 const PARTITION_ID: Format = Format { magic: *b"OtPt", version: 1 };
+const ARRIVAL: Format = Format { magic: *b"OtAr", version: 1 };
 
 /// A log as the cluster's metadata has it.
 #[derive(Clone, Debug)]
@@ -37,6 +41,8 @@ pub(crate) struct LogId {
     pub(crate) partition: PartitionId,
     /// The version of the metadata on which the folder was made.
     pub(crate) incarnation: u64,
+    /// How often the log has changed its directory since.
+    pub(crate) moves: u32,
 }
 
 impl LogSpec {
@@ -64,6 +70,19 @@ impl LogId {
     }
 }
 
+/// The `partition.id` of a log that is moved to a directory in this boot. Until a checkpoint there
+/// has the log, the file stands in for one.
+pub(crate) fn encode_arrival<L: Ledger>(boot: BootId, saved: &Saved<L>) -> Vec<Bytes> {
+    vec![PARTITION_ID.encode(&saved.id), ARRIVAL.encode(&(boot, saved))]
+}
+
+/// The log as it arrived, if it did so in this boot.
+pub(crate) fn decode_arrival<L: Ledger>(file: &[u8], boot: BootId) -> Option<Saved<L>> {
+    let (_, rest) = PARTITION_ID.decode::<LogId>(file).ok()?;
+    let ((arrived_in, saved), _) = ARRIVAL.decode::<(BootId, Saved<L>)>(rest).ok()?;
+    (arrived_in == boot).then_some(saved)
+}
+
 /// Makes the folders of new logs durable, with one sync for all, and opens the logs.
 pub(crate) async fn create<L: Ledger>(
     directory: &Directory<L>,
@@ -71,7 +90,7 @@ pub(crate) async fn create<L: Ledger>(
 ) -> Result<(), Offline> {
     let disk = directory.io.disk();
     let write = async |log: &Rc<Log<L>>| {
-        log.change_files(async || log.id.write(disk, &log.folder).await).await
+        log.change_files(async || log.id().write(disk, &log.folder()).await).await
     };
     let written = join_all(logs.iter().map(write)).await;
     let (held, files): (Vec<_>, Vec<_>) =
@@ -88,27 +107,27 @@ pub(crate) async fn create<L: Ledger>(
 /// Stops a log from serving and from starting any further disk operation.
 pub(crate) fn close<L: Ledger>(log: &Rc<Log<L>>) {
     log.set_stage(Stage::Deleted);
-    log.directory.remove(log);
+    log.directory().remove(log);
+    relocation::call_off(log);
     write_behind::start(log);
 }
 
-/// Durably frees the names of closed logs' folders, and then removes them in the background.
+/// Durably frees the names of folders that are no longer in use, and then removes them in the background.
 pub(crate) async fn remove<L: Ledger>(
     directory: &Rc<Directory<L>>,
-    logs: &[Rc<Log<L>>],
+    homes: &[Rc<Home<L>>],
 ) -> Result<(), Offline> {
     let disk = directory.io.disk();
-    let rename = async |log: &Rc<Log<L>>| {
-        log.wait_unused().await;
-        let deleted = FilePath::from(layout::deleted_folder(&log.folder, log.id));
-        let rename = async || match disk.rename(log.folder.clone(), deleted.clone()).await {
+    let rename = async |home: &Rc<Home<L>>| {
+        let deleted = FilePath::from(layout::deleted_folder(&home.folder, home.id));
+        let rename = async || match disk.rename(home.folder.clone(), deleted.clone()).await {
             Err(error) if error.kind == DiskErrorKind::NotFound => Ok(()),
             outcome => outcome,
         };
         directory.persist(rename).await.map(|()| deleted)
     };
     let deleted: Vec<_> =
-        join_all(logs.iter().map(rename)).await.into_iter().collect::<Result<_, _>>()?;
+        join_all(homes.iter().map(rename)).await.into_iter().collect::<Result<_, _>>()?;
     directory.persist(async || disk.sync([directory.path.as_path()]).await).await?;
     let owner = directory.clone();
     directory.spawn(async move {

@@ -175,6 +175,10 @@ impl Journal {
         }
     }
 
+    pub(crate) fn boot(&self) -> BootId {
+        self.generation.get().boot
+    }
+
     /// Sends further rounds to the other file, which the last checkpoint has freed.
     pub(crate) fn rotate(&self) -> Generation {
         self.generation.update(|old| Generation { sequence: old.sequence + 1, ..old });
@@ -241,7 +245,7 @@ mod tests {
             let partition = PartitionId { topic: TopicId::from_random(1), index };
             let chunks = vec![Bytes::from(payload.clone())];
             let run = Run { segment: Offset(0), position: 9, end: Offset(1), chunks };
-            round.add(LogId { partition, incarnation: 1 }, run, Offset(0));
+            round.add(LogId { partition, incarnation: 1, moves: 0 }, run, Offset(0));
         }
         let entries = round.entries.clone();
         let chunks = round.encode(GENERATION, 1 << 20);

@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use ottla_machine::ShardId;
-use ottla_wire::Offset;
+use ottla_wire::{Offset, PartitionId};
 
 use crate::folder::LogId;
 
@@ -16,6 +16,7 @@ pub(crate) const JOURNAL: &str = "journal";
 pub(crate) const PARTITION_ID: &str = "partition.id";
 pub(crate) const RESERVE_SUFFIX: &str = ".reserve";
 pub(crate) const DELETED_SUFFIX: &str = ".deleted";
+pub(crate) const FUTURE_SUFFIX: &str = ".future";
 pub(crate) const STRAY_SUFFIX: &str = ".stray";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,9 +55,17 @@ pub(crate) fn is_partition_folder(name: &str) -> bool {
 /// Where a folder goes before it is removed, so that its name is free at once and a crash never
 /// leaves half a log under it.
 pub(crate) fn deleted_folder(folder: &Path, id: LogId) -> PathBuf {
-    let LogId { partition, incarnation } = id;
-    let name = format!("{}.{}.{incarnation}{DELETED_SUFFIX}", partition.topic, partition.index);
-    folder.with_file_name(name)
+    beside(folder, id, DELETED_SUFFIX)
+}
+
+/// Where a log from another directory is copied, until it is whole and gets the folder's name.
+pub(crate) fn future_folder(folder: &Path, id: LogId) -> PathBuf {
+    beside(folder, id, FUTURE_SUFFIX)
+}
+
+fn beside(folder: &Path, id: LogId, suffix: &str) -> PathBuf {
+    let LogId { partition: PartitionId { topic, index }, incarnation, moves } = id;
+    folder.with_file_name(format!("{topic}.{index}.{incarnation}.{moves}{suffix}"))
 }
 
 pub(crate) fn start_checkpoint(directory: &Path) -> PathBuf {

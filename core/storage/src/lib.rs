@@ -11,7 +11,7 @@
 //! journals, and checks only what follows.
 //!
 //! A log's *watermark* follows what is committed, as far as its owner allows. What lies above it may
-//! yet be given up by a [`Cut`].
+//! yet be given up by a [`Cut`]. A `relocation` moves a log to another directory while it serves.
 //!
 //! This crate knows nothing of leaders, replicas or requests.
 
@@ -34,6 +34,7 @@ mod limits;
 mod log;
 mod read;
 mod recovery;
+mod relocation;
 mod reserve;
 mod scan;
 mod scrub;
@@ -53,4 +54,4 @@ pub use log::{Log, LogError};
 pub use read::{Read, ReadLimits, Records};
 pub use recovery::{Catalog, Findings, Recovered, StartError, recover};
 pub use search::Found;
-pub use store::{DirectoryUsage, Store};
+pub use store::{DirectoryUsage, LogUsage, MoveError, Store};

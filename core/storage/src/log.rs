@@ -17,21 +17,23 @@ use crate::contents::Contents;
 use crate::directory::{Condition, Directory, Offline};
 use crate::folder::LogId;
 use crate::read::Readers;
+use crate::relocation::MoveState;
 use crate::tail::{Tail, TailBatch};
 use crate::write_behind::WriteState;
 use crate::{Epochs, Ledger, LogSpec, cache, checkpoint, commit, write_behind};
 
 /// An append-only sequence of batches. Each flow that works on logs keeps its own state here.
 pub struct Log<L: Ledger> {
-    pub(crate) id: LogId,
-    pub(crate) folder: FilePath,
-    pub(crate) directory: Rc<Directory<L>>,
+    io: Io,
+    partition: PartitionId,
+    home: RefCell<Rc<Home<L>>>,
     pub(crate) contents: RefCell<Contents<L>>,
     pub(crate) tail: RefCell<Tail>,
     pub(crate) commit: CommitState,
     pub(crate) write: WriteState,
     pub(crate) checkpoint: CheckpointState,
     pub(crate) readers: Readers,
+    pub(crate) relocation: MoveState<L>,
     pub(crate) is_cutting: Cell<bool>,
     config: RefCell<Arc<TopicConfig>>,
     start: Cell<Offset>,
@@ -40,15 +42,22 @@ pub struct Log<L: Ledger> {
     is_rotten: Cell<bool>,
     stage: Cell<Stage>,
     roll_jitter: Cell<u64>,
-    /// Disk operations that name this log's folder. Deletion waits for them, because a new topic
-    /// may take the folder's name.
-    operations: Cell<usize>,
     /// Notified when the watermark or the start moves, or the log stops serving.
     visible_change: Signal,
     /// Notified of an append, too.
     any_change: Signal,
     /// Notified when a write or a sync ends, or the log stops serving.
     pub(crate) progress: Signal,
+}
+
+/// Where a log's files are.
+pub(crate) struct Home<L: Ledger> {
+    pub(crate) id: LogId,
+    pub(crate) folder: FilePath,
+    pub(crate) directory: Rc<Directory<L>>,
+    /// Disk operations that name the folder. Its removal waits for them, because a new topic may
+    /// take its name.
+    operations: Cell<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +87,17 @@ pub enum LogError {
 }
 
 /// Counts as one of a log's operations for as long as it lives.
-pub(crate) struct InUse<L: Ledger>(pub(crate) Rc<Log<L>>);
+pub(crate) struct InUse<L: Ledger>(pub(crate) Rc<Log<L>>, Rc<Home<L>>);
+
+impl<L: Ledger> Home<L> {
+    pub(crate) fn new(id: LogId, folder: FilePath, directory: &Rc<Directory<L>>) -> Rc<Home<L>> {
+        Rc::new(Home { id, folder, directory: directory.clone(), operations: Cell::new(0) })
+    }
+
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.operations.get() > 0
+    }
+}
 
 impl<L: Ledger> Log<L> {
     pub(crate) fn new(
@@ -88,16 +107,18 @@ impl<L: Ledger> Log<L> {
         stage: Stage,
     ) -> Rc<Log<L>> {
         let end = saved.contents.end();
+        let folder = directory.path.join(spec.folder_name()).into();
         let log = Rc::new(Log {
-            id: saved.id,
-            folder: directory.path.join(spec.folder_name()).into(),
-            directory: directory.clone(),
+            io: directory.io.clone(),
+            partition: spec.partition,
+            home: RefCell::new(Home::new(saved.id, folder, directory)),
             tail: RefCell::new(Tail::new(end)),
             commit: CommitState::new(end),
             write: WriteState::new(end),
             checkpoint: CheckpointState::new(&saved),
             contents: RefCell::new(saved.contents),
             readers: Readers::default(),
+            relocation: MoveState::default(),
             config: RefCell::new(spec.config.clone()),
             is_cutting: Cell::new(false),
             start: Cell::new(spec.start),
@@ -106,7 +127,6 @@ impl<L: Ledger> Log<L> {
             is_rotten: Cell::new(false),
             stage: Cell::new(stage),
             roll_jitter: Cell::new(directory.io.random()),
-            operations: Cell::new(0),
             visible_change: Signal::default(),
             any_change: Signal::default(),
             progress: Signal::default(),
@@ -116,7 +136,7 @@ impl<L: Ledger> Log<L> {
     }
 
     pub fn partition(&self) -> PartitionId {
-        self.id.partition
+        self.partition
     }
 
     pub fn config(&self) -> Ref<'_, TopicConfig> {
@@ -201,7 +221,7 @@ impl<L: Ledger> Log<L> {
     }
 
     pub fn check_readable(&self) -> Result<(), LogError> {
-        match (self.stage.get(), self.directory.condition()) {
+        match (self.stage.get(), self.directory().condition()) {
             (Stage::Deleted, _) => Err(LogError::Deleted),
             (Stage::Damaged, _) | (_, Condition::Offline) => Err(LogError::Offline),
             _ => Ok(()),
@@ -210,7 +230,7 @@ impl<L: Ledger> Log<L> {
 
     pub fn check_writable(&self) -> Result<(), LogError> {
         self.check_readable()?;
-        match (self.stage.get(), self.directory.condition()) {
+        match (self.stage.get(), self.directory().condition()) {
             _ if self.is_cutting.get() => Err(LogError::Cutting),
             (Stage::Open, Condition::Online) => Ok(()),
             _ => Err(LogError::Full),
@@ -240,7 +260,7 @@ impl<L: Ledger> Log<L> {
         commit::handle_append(self, needs_sync);
         write_behind::handle_append(self, weight, needs_sync);
         checkpoint::handle_append(self, weight);
-        self.directory.waiting_since.update(|since| since.or(Some(self.io().now())));
+        self.directory().waiting_since.update(|since| since.or(Some(self.io().now())));
         self.any_change.notify();
     }
 
@@ -272,7 +292,27 @@ impl<L: Ledger> Log<L> {
     }
 
     pub(crate) fn io(&self) -> &Io {
-        &self.directory.io
+        &self.io
+    }
+
+    pub(crate) fn home(&self) -> Rc<Home<L>> {
+        self.home.borrow().clone()
+    }
+
+    pub(crate) fn set_home(&self, home: Rc<Home<L>>) {
+        self.home.replace(home);
+    }
+
+    pub(crate) fn id(&self) -> LogId {
+        self.home.borrow().id
+    }
+
+    pub(crate) fn folder(&self) -> FilePath {
+        self.home.borrow().folder.clone()
+    }
+
+    pub(crate) fn directory(&self) -> Rc<Directory<L>> {
+        self.home.borrow().directory.clone()
     }
 
     pub(crate) fn stage(&self) -> Stage {
@@ -291,7 +331,7 @@ impl<L: Ledger> Log<L> {
     /// A read has met damage.
     pub(crate) fn handle_rot(&self) {
         if !self.is_rotten.replace(true) {
-            self.directory.broke.notify();
+            self.directory().broke.notify();
             self.notify();
         }
     }
@@ -328,7 +368,7 @@ impl<L: Ledger> Log<L> {
             (tail.committed() > committed, tail.settled() > settled);
         drop(tail);
         if newly_committed {
-            self.directory.waiting_since.set(None);
+            self.directory().waiting_since.set(None);
             self.raise_watermark();
         }
         if newly_settled {
@@ -340,13 +380,14 @@ impl<L: Ledger> Log<L> {
     /// `None` once the log is deleted, when its folder's name may be another's.
     pub(crate) fn hold(self: &Rc<Self>) -> Option<InUse<L>> {
         (self.stage.get() != Stage::Deleted).then(|| {
-            self.operations.update(|count| count + 1);
-            InUse(self.clone())
+            let home = self.home();
+            home.operations.update(|count| count + 1);
+            InUse(self.clone(), home)
         })
     }
 
     pub(crate) async fn wait_unused(&self) {
-        self.progress.wait_while(|| self.operations.get() > 0).await;
+        self.progress.wait_while(|| self.home().is_in_use()).await;
     }
 
     /// Changes the log's files, for as long as it takes on a full disk. `None` if the log is
@@ -359,13 +400,13 @@ impl<L: Ledger> Log<L> {
             Some(_in_use) => change().await.map(Some),
             None => Ok(None),
         };
-        self.directory.persist(held).await.unwrap_or_else(|Offline| None)
+        self.directory().persist(held).await.unwrap_or_else(|Offline| None)
     }
 }
 
 impl<L: Ledger> Drop for InUse<L> {
     fn drop(&mut self) {
-        self.0.operations.update(|count| count - 1);
+        self.1.operations.update(|count| count - 1);
         self.0.progress.notify();
     }
 }

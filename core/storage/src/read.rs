@@ -255,7 +255,7 @@ impl StoredSegment {
         visitor: V,
     ) -> Result<Scanned<V>, LogError> {
         let from = self.locate(log, offset).await;
-        let path = SegmentFile::Log.path(&log.folder, self.base);
+        let path = SegmentFile::Log.path(&log.folder(), self.base);
         let scan = Scan { path: path.as_path().into(), from, end: self.len, window_bytes };
         let scanned = scan.run(log.io().disk(), visitor).await;
         log.check_readable()?;
@@ -328,7 +328,7 @@ impl StoredSegment {
             },
             _ => return None,
         };
-        let path = file.path(&log.folder, self.base);
+        let path = file.path(&log.folder(), self.base);
         let search = move |file: &[u8]| stored.floor(file, key);
         match log.io().disk().inspect(path.as_path(), 0..stored.len, search).await {
             Ok((Ok(entry), _)) => return entry,

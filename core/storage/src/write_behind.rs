@@ -76,6 +76,10 @@ impl WriteState {
         self.wanted.set(end);
     }
 
+    pub(crate) fn is_running(&self) -> bool {
+        self.is_running.get()
+    }
+
     pub(crate) fn new(end: Offset) -> WriteState {
         WriteState {
             wanted: Cell::new(end),
@@ -99,7 +103,7 @@ pub(crate) async fn run<L: Ledger>(directory: Rc<Directory<L>>) -> Result<(), Of
 
 /// A batch that is not synced counts once it is written, so it does not linger.
 pub(crate) fn handle_append<L: Ledger>(log: &Rc<Log<L>>, weight: u64, may_linger: bool) {
-    let Directory { io, write_behind, limits, .. } = &*log.directory;
+    let Directory { io, write_behind, limits, .. } = &*log.directory();
     write_behind.unwritten_bytes.update(|bytes| bytes + weight);
     write_behind.lingering_bytes.update(|bytes| bytes + weight);
     log.write.lingering_bytes.update(|bytes| bytes + weight);
@@ -124,9 +128,42 @@ pub(crate) fn start<L: Ledger>(log: &Rc<Log<L>>) {
     if lingered == 0 {
         return;
     }
-    log.directory.write_behind.lingering_bytes.update(|bytes| bytes - lingered);
+    log.directory().write_behind.lingering_bytes.update(|bytes| bytes - lingered);
     log.write.wanted.set(log.end());
-    if !log.write.is_running.replace(true) {
+    spawn_writer(log);
+}
+
+/// Goes on after a switch has held the log's writes back.
+pub(crate) fn resume<L: Ledger>(log: &Rc<Log<L>>) {
+    start(log);
+    spawn_writer(log);
+}
+
+/// Has what the log has yet to write count in the directory that it moves to. Its writes are held.
+pub(crate) fn hand_over<L: Ledger>(log: &Rc<Log<L>>, target: &Directory<L>) {
+    start(log);
+    log.write.is_listed.set(false);
+    log.write.file.take();
+    let tail = log.tail.borrow();
+    let weight = tail.weight_from(tail.written());
+    log.directory().write_behind.handle_written(weight);
+    target.write_behind.unwritten_bytes.update(|bytes| bytes + weight);
+}
+
+/// A switch has put the log in its segments, and synced it, up to this offset.
+pub(crate) fn handle_copied<L: Ledger>(log: &Rc<Log<L>>, end: Offset) {
+    log.advance(|tail| {
+        if tail.written() < end {
+            let weight = tail.weight_from(tail.written()) - tail.weight_from(end);
+            log.directory().write_behind.handle_written(weight);
+            tail.handle_written(end);
+        }
+        tail.handle_durable(end);
+    });
+}
+
+fn spawn_writer<L: Ledger>(log: &Rc<Log<L>>) {
+    if !log.relocation.holds_writes() && !log.write.is_running.replace(true) {
         log.io().spawn(write(log.clone()));
     }
 }
@@ -140,9 +177,9 @@ pub(crate) async fn wait_written<L: Ledger>(log: &Log<L>, end: Offset) {
 /// One write at a time, so that `written` needs no order from the driver, and so that whatever is
 /// appended meanwhile goes in one piece.
 async fn write<L: Ledger>(log: Rc<Log<L>>) {
-    let write_behind = &log.directory.write_behind;
+    let write_behind = &log.directory().write_behind;
     let mut written = log.tail.borrow().written();
-    while written < log.write.wanted.get() {
+    while written < log.write.wanted.get() && !log.relocation.holds_writes() {
         let run = log.tail.borrow().run_from(written).expect("what is unwritten is in the tail");
         let (disk, path) = (log.io().disk(), segment_file(&log, run.segment));
         let write = async || {
@@ -164,6 +201,9 @@ async fn write<L: Ledger>(log: Rc<Log<L>>) {
         log.advance(|tail| tail.handle_written(written));
     }
     log.write.is_running.set(false);
+    if log.relocation.holds_writes() {
+        log.progress.notify();
+    }
 }
 
 /// The log is deleted or offline, so what it has not written no longer counts against the others.
@@ -171,11 +211,11 @@ async fn write<L: Ledger>(log: Rc<Log<L>>) {
 fn abandon<L: Ledger>(log: &Rc<Log<L>>) {
     start(log);
     let tail = log.tail.borrow();
-    log.directory.write_behind.handle_written(tail.weight_from(tail.written()));
+    log.directory().write_behind.handle_written(tail.weight_from(tail.written()));
 }
 
 fn segment_file<L: Ledger>(log: &Log<L>, base: Offset) -> FilePath {
     let mut file = log.write.file.borrow_mut();
     file.take_if(|(segment, _)| *segment != base);
-    file.get_or_insert_with(|| (base, SegmentFile::Log.path(&log.folder, base).into())).1.clone()
+    file.get_or_insert_with(|| (base, SegmentFile::Log.path(&log.folder(), base).into())).1.clone()
 }

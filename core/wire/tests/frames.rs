@@ -116,7 +116,8 @@ proptest! {
             ($($message:ty),*) => { $(let _ = decode_body::<$message>(bytes.clone(), version);)* };
         }
         decode!(
-            AlterConfigsRequest, ApiVersionsRequest, CreatePartitionsRequest, CreateTopicsRequest,
+            AlterConfigsRequest, AlterReplicaLogDirsRequest, ApiVersionsRequest,
+            CreatePartitionsRequest, CreateTopicsRequest,
             DeleteRecordsRequest, DeleteTopicsRequest, DescribeClusterRequest,
             DescribeConfigsRequest, DescribeLogDirsRequest, DescribeProducersRequest,
             DescribeTopicPartitionsRequest, FetchRequest, IncrementalAlterConfigsRequest,

@@ -39,6 +39,8 @@ impl Damage {
         let mut disk = node.disk();
         let mut paths = disk.paths();
         paths.retain(|path| path.extension().is_some_and(|end| end == "log"));
+        // A flip is tracked by its path, which a future folder is about to change.
+        paths.retain(|path| !path.to_string_lossy().contains(".future/"));
         paths.retain(|path| disk.len_at_rest(path) > 0);
         dice.shuffle(&mut paths);
         for path in paths.into_iter().take(dice.range(1..=3)) {

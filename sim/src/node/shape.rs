@@ -75,10 +75,13 @@ impl Shape {
         (0..count).map(|index| format!("/disk{index}").into()).collect()
     }
 
+    /// The node's directory on one of its volumes.
+    pub fn directory(volume: usize) -> String {
+        format!("/disk{volume}/ottla")
+    }
+
     pub(super) fn config(&self, id: i32) -> NodeConfig {
-        let volumes = self.volumes();
-        let paths: Vec<_> =
-            volumes.iter().map(|path| format!("{}/ottla", path.display())).collect();
+        let paths: Vec<_> = (0..self.volumes().len()).map(Shape::directory).collect();
         let (log_dirs, metadata) = paths.split_at(self.log_dirs);
         let mut settings = vec![
             format!("node.id={id}"),

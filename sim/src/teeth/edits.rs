@@ -22,7 +22,7 @@ pub(super) const EDITS: &[Edit] = &[
     Edit {
         name: "segment-not-synced",
         path: "core/storage/src/commit.rs",
-        find: "files.push(SegmentFile::Log.path(&log.folder, segment.base).into());",
+        find: "files.push(SegmentFile::Log.path(&log.folder(), segment.base).into());",
         replace: "",
         nodes: 1,
         within_seeds: 2000,
@@ -30,10 +30,18 @@ pub(super) const EDITS: &[Edit] = &[
     Edit {
         name: "segment-name-not-synced",
         path: "core/storage/src/commit.rs",
-        find: "files.push(log.folder.clone());",
+        find: "files.push(log.folder());",
         replace: "",
         nodes: 1,
         within_seeds: 2000,
+    },
+    Edit {
+        name: "moved-log-not-synced",
+        path: "core/storage/src/relocation/switch.rs",
+        find: "future.sync().await?;",
+        replace: "",
+        nodes: 1,
+        within_seeds: 500,
     },
     Edit {
         name: "replacement-renamed-before-sync",

@@ -1,6 +1,7 @@
 //! The real client, put to work: an operator, and for each topic a host full of its users.
 
 mod follower;
+mod mover;
 mod operator;
 mod payload;
 mod reader;
@@ -87,6 +88,7 @@ impl Workload {
         for number in 0..self.dice.range(1..=2) {
             self.create(number).await;
         }
+        let mover = self.world.add_host().spawn(mover::keep_moving(self.world.clone()));
         while !self.world.is_healed() {
             self.operator.let_requests_land().await;
             sleep(self.dice.millis(1..=300)).await;
@@ -99,6 +101,7 @@ impl Workload {
             }
             Handle::current().kill(crew.host);
         }
+        mover.await.expect("nothing cancels the mover");
         self.operator.let_requests_land().await;
     }
 

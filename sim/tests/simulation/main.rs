@@ -9,6 +9,7 @@ mod elections;
 mod failover;
 mod isr;
 mod listeners;
+mod log_dirs;
 mod moves;
 mod producers;
 mod quorum;

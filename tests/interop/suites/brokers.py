@@ -75,8 +75,13 @@ class Broker(ABC):
 class Ottla(Broker):
     identity: tuple[str, ...] = ("node.id=1",)
 
+    def __init__(self, directory: Path) -> None:
+        super().__init__(directory)
+        self.log_dirs = [self.data]
+
     def spawn(self) -> None:
-        settings = [f"listeners=PLAINTEXT://{self.address}", f"log.dirs={self.data}"]
+        log_dirs = ",".join(str(path) for path in self.log_dirs)
+        settings = [f"listeners=PLAINTEXT://{self.address}", f"log.dirs={log_dirs}"]
         settings += [*self.identity, "num.shards=3"]
         self.run([os.environ["OTTLA_BIN"], "start", *(f"--override={one}" for one in settings)])
 

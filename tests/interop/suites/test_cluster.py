@@ -165,6 +165,39 @@ def test_reassign_partitions_command_moves_a_partition_with_its_records(
     wait_until("the old replica is gone", lambda: not (nodes[1].data / f"{topic}-0").exists())
 
 
+def test_reassign_partitions_command_moves_replicas_to_other_directories(
+    nodes: Nodes, topic: str, tmp_path: Path
+) -> None:
+    create(nodes, topic, [[1]])
+    ask(nodes, "VerifiableProducer", f"--topic {topic} --max-messages 1000")
+    for node in (nodes[1], nodes[2]):
+        node.stop(signal.SIGTERM)
+        node.log_dirs += [node.directory / "second", node.directory / "third"]
+        node.start()
+    wait_until_in_sync(nodes, topic)
+    # One replica is moved, and the other is yet to be made.
+    targets = [nodes[1].log_dirs[1], nodes[2].log_dirs[2]]
+    plan = tmp_path / "plan.json"
+    moved = {"topic": topic, "partition": 0, "replicas": [1, 2], "log_dirs": targets}
+    plan.write_text(json.dumps({"version": 1, "partitions": [moved]}, default=str))
+
+    def reassign(action: str) -> str:
+        arguments = f"--reassignment-json-file {plan} {action}"
+        return ask(nodes, "reassign.ReassignPartitionsCommand", arguments)
+
+    def folders() -> list[Path]:
+        return [path for id in (1, 2) for path in nodes[id].directory.glob(f"*/{topic}-0")]
+
+    assert "Successfully started" in reassign("--execute --replica-alter-log-dirs-throttle 1")
+    assert f"{topic}-0-1 is still in progress" in reassign("--verify")
+    reassign("--execute --additional --replica-alter-log-dirs-throttle 10000000")
+    wait_until("both have moved", lambda: [path.parent for path in folders()] == targets)
+    verified = reassign("--verify")
+    assert verified.count("completed successfully") == 2, verified
+    assert "Clearing broker-level throttles" in verified
+    assert stored(nodes, topic) == [f"0 {offset} {offset}" for offset in range(1000)]
+
+
 def test_leader_election_command_brings_the_preferred_leader_back(nodes: Nodes, topic: str) -> None:
     create(nodes, topic, [[1, 2, 3]])
     nodes[1].stop(signal.SIGTERM)

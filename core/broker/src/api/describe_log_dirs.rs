@@ -1,4 +1,4 @@
-//! DescribeLogDirs: each data directory's room, and the size of the partitions in it.
+//! DescribeLogDirs: each data directory's room, and the partitions that are in it or on their way.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -10,7 +10,7 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
 use kafka_protocol::protocol::StrBytes;
 use ottla_cluster::Image;
-use ottla_storage::DirectoryUsage;
+use ottla_storage::{DirectoryUsage, LogUsage};
 use ottla_wire::{ErrorCode, PartitionId};
 
 use super::Call;
@@ -39,18 +39,18 @@ pub(super) async fn handle(
         by_shard.into_iter().reduce(|all, next| all.into_iter().zip(next).map(add).collect());
 
     let results =
-        directories.into_iter().flatten().map(|DirectoryUsage { path, space, mut log_bytes }| {
+        directories.into_iter().flatten().map(|DirectoryUsage { path, space, mut logs }| {
             let path = StrBytes::from_string(path.to_string_lossy().into_owned());
             let result = DescribeLogDirsResult::default().with_log_dir(path);
             let Some(space) = space else {
                 return result.with_error_code(ErrorCode::KafkaStorageError.code());
             };
-            log_bytes.retain(|(partition, _)| {
+            logs.retain(|LogUsage { partition, .. }| {
                 named.as_ref().is_none_or(|named| named.contains(partition))
             });
-            log_bytes.sort();
+            logs.sort_by_key(|log| log.partition);
             result
-                .with_topics(by_topic(&image, &log_bytes))
+                .with_topics(by_topic(&image, &logs))
                 .with_total_bytes(space.total_bytes as i64)
                 .with_usable_bytes(space.usable_bytes as i64)
         });
@@ -60,17 +60,20 @@ pub(super) async fn handle(
 /// Two shards' use of one directory, which is offline if it is so for either.
 fn add((mut first, second): (DirectoryUsage, DirectoryUsage)) -> DirectoryUsage {
     first.space = first.space.and(second.space);
-    first.log_bytes.extend(second.log_bytes);
+    first.logs.extend(second.logs);
     first
 }
 
-fn by_topic(image: &Image, log_bytes: &[(PartitionId, u64)]) -> Vec<DescribeLogDirsTopic> {
-    let topics = log_bytes.chunk_by(|(a, _), (b, _)| a.topic == b.topic).filter_map(|logs| {
-        let name = StrBytes::from_string(image.topic_by_id(logs[0].0.topic)?.name.to_string());
-        let partitions = logs.iter().map(|(partition, bytes)| {
+fn by_topic(image: &Image, logs: &[LogUsage]) -> Vec<DescribeLogDirsTopic> {
+    let topics = logs.chunk_by(|a, b| a.partition.topic == b.partition.topic).filter_map(|logs| {
+        let name =
+            StrBytes::from_string(image.topic_by_id(logs[0].partition.topic)?.name.to_string());
+        let partitions = logs.iter().map(|LogUsage { partition, bytes, future_lag }| {
             DescribeLogDirsPartition::default()
                 .with_partition_index(partition.index)
                 .with_partition_size(*bytes as i64)
+                .with_offset_lag(future_lag.unwrap_or(0))
+                .with_is_future_key(future_lag.is_some())
         });
         Some(
             DescribeLogDirsTopic::default()

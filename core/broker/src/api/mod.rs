@@ -3,6 +3,7 @@
 //! A handler is `async fn handle(call: &Call, request: XRequest) -> XResponse`, in a file of its own.
 
 mod alter_configs;
+mod alter_replica_log_dirs;
 mod api_versions;
 mod changes;
 mod create_partitions;
@@ -91,6 +92,7 @@ const APIS: &[Api] = &[
     api!(OffsetForLeaderEpoch, 2..=4, ForClients, handle: offset_for_leader_epoch::handle),
     api!(DescribeConfigs, 1..=4, All, handle: describe_configs::handle),
     api!(AlterConfigs, 0..=2, All, handle: alter_configs::replace),
+    api!(AlterReplicaLogDirs, 1..=2, ForClients, handle: alter_replica_log_dirs::handle),
     api!(DescribeLogDirs, 1..=5, ForClients, handle: describe_log_dirs::handle),
     api!(CreatePartitions, 0..=3, All, handle: create_partitions::handle),
     api!(ElectLeaders, 0..=2, All, handle: elect_leaders::handle),

@@ -93,6 +93,13 @@ pub(super) const SETTINGS: &[Setting] = &[
         .default("broker,controller")
         .one_of(&["broker", "controller"])
         .honoured("A broker holds partitions, and a controller may vote in the metadata quorum."),
+    long("replica.alter.log.dirs.io.max.bytes.per.second")
+        .default(LONG_MAX)
+        .min(0)
+        .change(Change::OnlyLive)
+        .honoured(
+            "The most bytes a second that a broker copies to move replicas between its `log.dirs`.",
+        ),
     long("replica.lag.time.max.ms")
         .default("10000")
         .min(1)
@@ -105,8 +112,8 @@ pub(super) const SETTINGS: &[Setting] = &[
         .default("false")
         .live()
         .honoured("The default of a topic's `unclean.leader.election.enable`."),
-    int("alter.log.dirs.replication.quota.window.num").default("11").min(1).unused(MOVES),
-    int("alter.log.dirs.replication.quota.window.size.seconds").default("1").min(1).unused(MOVES),
+    int("alter.log.dirs.replication.quota.window.num").default("11").min(1).unused(RATES),
+    int("alter.log.dirs.replication.quota.window.size.seconds").default("1").min(1).unused(RATES),
     int("controller.quorum.append.linger.ms").default("25").min(0).unused(QUORUM),
     boolean("controller.quorum.auto.join.enable").default("false").unused(ALWAYS_JOINS),
     int("controller.quorum.election.backoff.max.ms").default("1000").min(0).unused(QUORUM),
@@ -127,11 +134,6 @@ pub(super) const SETTINGS: &[Setting] = &[
     long("metadata.max.retention.bytes").default("104857600").unused(STORAGE),
     long("metadata.max.retention.ms").default("604800000").unused(STORAGE),
     int("num.replica.fetchers").default("1").min(1).live().unused(STREAMS),
-    long("replica.alter.log.dirs.io.max.bytes.per.second")
-        .default(LONG_MAX)
-        .min(0)
-        .change(Change::OnlyLive)
-        .unused(MOVES),
     int("replica.fetch.backoff.ms").default("1000").min(0).unused(STREAMS),
     int("replica.fetch.max.bytes").default("1048576").min(0).unused(STREAMS),
     int("replica.fetch.min.bytes").default("1").unused(STREAMS),

@@ -10,7 +10,6 @@ pub(super) const JVM: &str = "Ottla sizes its own threads, queues and buffers";
 pub(super) const LINKS: &str = "Ottla sizes and times its own links between nodes";
 pub(super) const LZ4: &str = "Ottla's lz4 has one level";
 pub(super) const METRICS: &str = "Ottla has no JMX or metrics reporters";
-pub(super) const MOVES: &str = "Ottla has no throttle for moves between one node's directories";
 pub(super) const PLUG_IN: &str = "Ottla cannot load Java classes";
 pub(super) const QUORUM: &str =
     "Ottla's quorum has another protocol, timed by the election timeout";

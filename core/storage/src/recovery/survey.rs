@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 use super::{CONCURRENT_LOGS, Recovery, StartError, with_room};
 use crate::checkpoint::{self, Saved, StartHeader};
 use crate::contents::Contents;
-use crate::folder::LogId;
-use crate::journal::Generation;
+use crate::folder::{self, LogId};
+use crate::journal::{BootId, Generation};
 use crate::layout::{self, SegmentFile};
 use crate::{Ledger, LogSpec};
 
@@ -99,6 +99,11 @@ impl<L: Ledger> Survey<L> {
         Ok(survey)
     }
 
+    /// The last run's, if its checkpoints are all there.
+    fn boot(&self) -> Option<BootId> {
+        self.metadata_version.and(self.journals.first()).map(|(_, oldest)| oldest.boot)
+    }
+
     fn add(&mut self, logs: Vec<Saved<L>>) {
         self.saved.extend(logs.into_iter().map(|saved| (saved.id.partition, saved)));
     }
@@ -117,7 +122,7 @@ async fn read_checkpoint<H: DeserializeOwned + Send + 'static, L: Ledger>(
 impl<L: Ledger> Folder<L> {
     /// A log of which there is a trace, and no folder.
     pub(super) fn missing(spec: &LogSpec, directory: usize, id: Option<LogId>) -> Folder<L> {
-        let id = id.unwrap_or(LogId { partition: spec.partition, incarnation: 0 });
+        let id = id.unwrap_or(LogId { partition: spec.partition, incarnation: 0, moves: 0 });
         let (spec, origin) = (spec.clone(), Origin::Missing);
         let (durable, watermark) = Default::default();
         Folder { spec, id, directory, origin, contents: None, durable, watermark }
@@ -145,6 +150,9 @@ pub(super) async fn find_folders<L: Ledger>(
         for entry in disk.list(survey.path.as_path()).await?.into_iter().filter(|e| e.is_directory)
         {
             if entry.name.ends_with(layout::DELETED_SUFFIX) {
+                disk.remove(survey.path.join(entry.name)).await?;
+            } else if entry.name.ends_with(layout::FUTURE_SUFFIX) {
+                probe!("future folder found at start-up");
                 disk.remove(survey.path.join(entry.name)).await?;
             } else if layout::is_partition_folder(&entry.name) {
                 names.push(entry.name);
@@ -177,7 +185,8 @@ pub(super) async fn find_folders<L: Ledger>(
     Ok(folders)
 }
 
-/// A replica whose directory failed was made anew in another, and now the first is back.
+/// A replica was moved and the node stopped before the old folder had gone. Or its directory failed,
+/// it was made anew in another, and now the first is back.
 async fn keep_newer<L: Ledger>(
     recovery: &Recovery<'_>,
     first: Folder<L>,
@@ -216,7 +225,8 @@ async fn identify<L: Ledger>(
     let file = path.join(layout::PARTITION_ID);
     let spec_of = |id: LogId| catalog.logs.get(&id.partition).map(|(spec, _)| spec);
     let is_named = |id: &LogId| spec_of(*id).is_some_and(|spec| spec.folder_name() == name);
-    let (id, is_whole) = match io.disk().read(file.as_path()).await?.as_deref().map(LogId::decode) {
+    let bytes = io.disk().read(file.as_path()).await?;
+    let (id, is_whole) = match bytes.as_deref().map(LogId::decode) {
         Some(Ok(id)) => (Some(id), true),
         Some(Err(cause @ FormatError::Version { .. })) => {
             return Err(StartError::Version { file, cause });
@@ -228,13 +238,20 @@ async fn identify<L: Ledger>(
         Some(id) if is_named(&id) => {
             let is_saved = survey.saved.get(&id.partition).is_some_and(|saved| saved.id == id);
             let is_new = survey.metadata_version.is_some_and(|version| id.incarnation >= version);
-            let origin = match (is_saved, is_new) {
+            let unsaved = bytes.zip(survey.boot()).filter(|_| !is_saved);
+            let arrival = unsaved.and_then(|(bytes, boot)| folder::decode_arrival(&bytes, boot));
+            let origin = match (is_saved || arrival.is_some(), is_new) {
                 (true, _) if is_whole => Origin::Checkpointed,
                 (true, _) | (_, true) => Origin::Unsettled,
                 _ => Origin::Moved,
             };
             let spec = spec_of(id).expect("a named log has a spec");
-            return Ok(Some(Folder { origin, ..Folder::missing(spec, directory, Some(id)) }));
+            let mut folder = Folder { origin, ..Folder::missing(spec, directory, Some(id)) };
+            if let Some(saved) = arrival {
+                probe!("moved log found before its first checkpoint");
+                folder.adopt(saved);
+            }
+            return Ok(Some(folder));
         }
         // Metadata that is older than the folder does not say that it was deleted.
         Some(id) if spec_of(id).is_none() && id.incarnation <= catalog.metadata_version => {

@@ -1,15 +1,19 @@
 //! What a broker tells of its cluster, topics and directories.
 
 use anyhow::Result;
+use kafka_protocol::messages::alter_replica_log_dirs_request::{
+    AlterReplicaLogDir, AlterReplicaLogDirTopic,
+};
 use kafka_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
 use kafka_protocol::messages::describe_topic_partitions_request::{Cursor, TopicRequest};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
-    DescribeClusterRequest, DescribeLogDirsRequest, DescribeTopicPartitionsRequest, MetadataRequest,
+    AlterReplicaLogDirsRequest, DescribeClusterRequest, DescribeLogDirsRequest,
+    DescribeTopicPartitionsRequest, MetadataRequest,
 };
 use uuid::Uuid;
 
-use crate::requests::{Topic, UNKNOWN_ID, message, metadata, topic_name};
+use crate::requests::{Topic, UNKNOWN_ID, message, metadata, text, topic_name};
 use crate::session::Session;
 
 super::cases![
@@ -20,6 +24,7 @@ super::cases![
     DescribeCluster: cluster,
     DescribeTopicPartitions: topic_partitions,
     DescribeLogDirs: log_directories,
+    AlterReplicaLogDirs: moves_between_directories,
 ];
 
 fn topics_by_name(s: &mut Session) -> Result<()> {
@@ -163,4 +168,30 @@ fn log_directories(s: &mut Session) -> Result<()> {
         }
         reply
     })
+}
+
+/// Each broker has one directory, so nothing moves.
+fn moves_between_directories(s: &mut Session) -> Result<()> {
+    let (topic, absent) = (s.create("topic", 2, &[])?, s.absent("absent"));
+    s.append(&topic, 0, &s.batch(1))?;
+    s.append(&topic, 1, &s.batch(1))?;
+    let described = s.arrange(&message!(DescribeLogDirsRequest { topics: Some(Vec::new()) }))?;
+    let (own, other) = (described.results[0].log_dir.as_str(), "/no/such/directory");
+    let alter = |moves: &[(&str, &Topic, &[i32])]| {
+        let dirs = moves.iter().map(|(path, topic, partitions)| {
+            let topic = message!(AlterReplicaLogDirTopic {
+                name: topic.name(),
+                partitions: partitions.to_vec()
+            });
+            message!(AlterReplicaLogDir { path: text(path), topics: vec![topic] })
+        });
+        message!(AlterReplicaLogDirsRequest { dirs: dirs.collect() })
+    };
+    s.ask("to where they are", &alter(&[(own, &topic, &[0, 1])]))?;
+    s.ask("to an unknown directory", &alter(&[(other, &topic, &[0, 7]), ("", &absent, &[0])]))?;
+    s.ask("to a relative path", &alter(&[("data", &topic, &[0])]))?;
+    s.ask("unknown partitions", &alter(&[(own, &topic, &[7, -1]), (own, &absent, &[0])]))?;
+    s.ask("a partition twice", &alter(&[(own, &topic, &[0, 0]), (other, &topic, &[0])]))?;
+    s.ask("no partitions", &alter(&[(own, &topic, &[])]))?;
+    s.ask("no directories", &alter(&[]))
 }
