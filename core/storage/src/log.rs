@@ -182,7 +182,7 @@ impl<L: Ledger> Log<L> {
 
     /// Whether its directory has committed nothing of what waits for this long.
     pub fn is_stalled(&self, patience: Duration) -> bool {
-        self.directory.is_stalled(patience)
+        self.directory().is_stalled(patience)
     }
 
     pub fn epochs(&self) -> Ref<'_, Epochs> {
