@@ -8,7 +8,7 @@ use std::time::Duration;
 use ottla_cluster::{CatchUp, Doubt, Member, OpenError, OpenOptions, RegisterBroker, Standing};
 use ottla_config::Founding;
 use ottla_machine::Io;
-use ottla_storage::{Claim, Findings, StartError};
+use ottla_storage::{Claim, Findings, StartError, write_meta_properties};
 use ottla_wire::{ApiError, ErrorCode, RunId};
 
 use crate::broker::Handover;
@@ -82,6 +82,7 @@ pub(crate) async fn recover(control: &Control, claim: Claim) -> Result<Option<Ru
     let catalog = partitions::catalog(config, &image);
     let Findings { shards, cleanly_stopped } =
         ottla_storage::recover(io, config, claim, &catalog, setup.accept_loss).await?;
+    write_meta_properties(io.disk(), config, catalog.cluster, member.disk()).await?;
     for (shard, recovered) in data_shards(config).zip(shards) {
         io.cast(shard, Box::new(Handover { run: member.run(), image: image.clone(), recovered }));
     }

@@ -10,12 +10,9 @@ use ottla_wire::{BrokerId, ClusterId, DirectoryId};
 use serde::{Deserialize, Serialize};
 
 use crate::recovery::with_room;
-use crate::{StartError, layout};
+use crate::{StartError, layout, meta_properties};
 
 const IDENTITY: Format = Format { magic: *b"OtId", version: 1 };
-
-/// The file that Kafka keeps in each of its data directories.
-const KAFKA_IDENTITY: &str = "meta.properties";
 
 /// The node's data directories, each of them locked.
 pub struct Claim {
@@ -42,7 +39,7 @@ impl Claim {
         let mut holding_metadata = None;
         for path in &paths {
             let entries = list_if_there(io.disk(), path).await?.unwrap_or_default();
-            check_not_foreign(path, &entries)?;
+            check_not_foreign(io.disk(), path, &entries).await?;
             if entries.iter().any(|entry| entry.name == layout::METADATA) {
                 holding_metadata.get_or_insert(*path);
             }
@@ -115,11 +112,16 @@ impl Claim {
     }
 }
 
-fn check_not_foreign(path: &Path, entries: &[DirectoryEntry]) -> Result<(), StartError> {
+async fn check_not_foreign(
+    disk: Disk<'_>,
+    path: &Path,
+    entries: &[DirectoryEntry],
+) -> Result<(), StartError> {
     let has = |name| entries.iter().any(|entry| entry.name == name);
     let has_partitions =
         entries.iter().any(|entry| entry.is_directory && layout::is_partition_folder(&entry.name));
-    if has(KAFKA_IDENTITY) || (has_partitions && !has(layout::IDENTITY) && !has(layout::JOURNAL)) {
+    let is_kafkas = has(meta_properties::NAME) && !meta_properties::is_ottlas(disk, path).await?;
+    if is_kafkas || (has_partitions && !has(layout::IDENTITY) && !has(layout::JOURNAL)) {
         return Err(StartError::Foreign { path: path.into() });
     }
     Ok(())

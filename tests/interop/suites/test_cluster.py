@@ -210,7 +210,9 @@ def test_leader_election_command_brings_the_preferred_leader_back(nodes: Nodes, 
     wait_until("node 1 leads", lambda: partitions(nodes, topic)[0].leader == 1)
 
 
-def test_metadata_quorum_command_describes_the_voters_and_removes_one(nodes: Nodes) -> None:
+def test_metadata_quorum_command_describes_removes_and_adds_voters(
+    nodes: Nodes, tmp_path: Path
+) -> None:
     def members() -> dict[int, tuple[str, str]]:
         table = ask(nodes, "MetadataQuorumCommand", "describe --replication")
         rows = [line.split() for line in table.splitlines() if line[:1].isdigit()]
@@ -222,3 +224,11 @@ def test_metadata_quorum_command_describes_the_voters_and_removes_one(nodes: Nod
     which = f"--controller-id {follower} --controller-directory-id={before[follower][0]}"
     ask(nodes, "MetadataQuorumCommand", f"remove-controller {which}")
     assert members()[follower][1] == "Observer"
+
+    settings = tmp_path / "node.properties"
+    settings.write_text(
+        f"node.id={follower}\nprocess.roles=broker,controller\nlog.dirs={nodes[follower].data}\n"
+        f"listeners=PLAINTEXT://{nodes[follower].address}\ncontroller.listener.names=PLAINTEXT\n"
+    )
+    ask(nodes, "MetadataQuorumCommand", f"--command-config {settings} add-controller")
+    assert members()[follower] == before[follower]

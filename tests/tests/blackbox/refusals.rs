@@ -126,6 +126,19 @@ fn a_directory_of_kafkas_own_data_is_refused_untouched() -> Result<()> {
 }
 
 #[test]
+fn a_directory_that_kafka_has_only_formatted_is_refused_untouched() -> Result<()> {
+    let launch = Launch::new()?.set("log.dirs", "kafka-logs");
+    let data = launch.home().join("kafka-logs");
+    fs::create_dir_all(&data)?;
+    let meta = "#\nversion=1\ncluster.id=q1Sh9_ISia_zwGINzRvyQg\nnode.id=1\n";
+    fs::write(data.join("meta.properties"), meta)?;
+    let before = tree(&data)?;
+    assert_reason(&launch.refused()?, &["kafka-logs", "Kafka"]);
+    assert_eq!(tree(&data)?, before);
+    Ok(())
+}
+
+#[test]
 fn a_port_in_use_is_named() -> Result<()> {
     let taken = TcpListener::bind("127.0.0.1:0")?;
     let address = taken.local_addr()?.to_string();
