@@ -156,7 +156,10 @@ fn a_new_leader_withholds_the_latest_offset_until_it_knows_what_was_committed() 
 
 #[test]
 fn a_deposed_leader_fails_a_waiting_write_whose_offset_another_record_has_taken() {
-    play(brokers(), async |cluster| {
+    // The brokers wait longer than the controller, so `a` does not yet take itself to be cut off.
+    let mut shapes = brokers_with(LONG_SESSIONS, Shape::default());
+    shapes[0] = brokers().remove(0);
+    play(shapes, async |cluster| {
         let [a, b, c] = &cluster.begin(&[]).await;
         cluster.cut(a, &[b, c, &cluster.controller()]);
         let answer = cluster.produce_at(a, None, 50_000);
