@@ -39,7 +39,8 @@ pub enum Doubt {
     Lost,
 }
 
-/// Of two logs, the greater holds every committed record that the lesser does.
+/// Of two replicas that were electable together, the one with the greater log holds every committed
+/// record that the other does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum LogReport {
     Damaged,

@@ -33,7 +33,7 @@ pub(crate) type UpTo<L> = (Rc<Log<L>>, Offset);
 pub(crate) struct Commits<L: Ledger> {
     queue: RefCell<VecDeque<Weak<Log<L>>>>,
     /// How far logs have synced themselves. Until the journal says so, recovery would take damage
-    /// there for a torn tail.
+    /// there for a torn tail. Some only bring a watermark.
     marks: RefCell<BTreeMap<LogId, Mark>>,
     direct_syncs: Cell<usize>,
     has_work: Signal,
@@ -112,6 +112,20 @@ pub(crate) fn handle_append<L: Ledger>(log: &Rc<Log<L>>, needs_sync: bool) {
                 request(&log);
             }
         });
+    }
+}
+
+/// A round saves the watermark as it was before. So when the last records of a spell are committed
+/// on all replicas, a mark says so, and a lone survivor can serve them.
+pub(crate) fn handle_ceiling_reached<L: Ledger>(log: &Log<L>) {
+    let watermark = log.watermark();
+    if watermark == log.end() && watermark <= log.tail.borrow().durable() && !log.is_cutting.get() {
+        let commits = &log.directory().commits;
+        let (mut marks, end) = (commits.marks.borrow_mut(), Offset(0));
+        if marks.is_empty() {
+            commits.has_work.notify();
+        }
+        marks.entry(log.id()).or_insert(Mark { end, watermark }).watermark = watermark;
     }
 }
 

@@ -354,6 +354,9 @@ impl<L: Ledger> Log<L> {
         if reached > self.watermark.get() {
             self.watermark.set(reached);
             checkpoint::handle_change(self);
+            if reached == self.ceiling.get() {
+                commit::handle_ceiling_reached(self);
+            }
             self.visible_change.notify();
             self.any_change.notify();
         }

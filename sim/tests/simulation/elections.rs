@@ -5,9 +5,9 @@ use std::time::Duration;
 use madsim::time::sleep;
 use ottla_client::{ConsumerConfig, Error, Offset};
 use ottla_cluster::Doubt;
-use ottla_sim::{Reader, demand};
+use ottla_sim::{Reader, Shape, demand};
 
-use crate::cluster::{PARTITION, brokers, ids, play};
+use crate::cluster::{LONG_SESSIONS, PARTITION, brokers, brokers_with, ids, play, wait_for};
 
 const UNCLEAN: (&str, &str) = ("unclean.leader.election.enable", "true");
 const ONE_COPY: (&str, &str) = ("min.insync.replicas", "1");
@@ -66,6 +66,43 @@ fn after_a_blackout_logs_are_compared_and_the_last_leader_has_no_privilege() {
         assert!(cluster.has_reached("leader elected by comparing logs"));
         cluster.write(1).await;
         assert_eq!(cluster.records().await, 4);
+    });
+}
+
+#[test]
+fn a_deposed_leaders_later_epoch_does_not_win_a_comparison_of_logs() {
+    play(brokers_with(LONG_SESSIONS, Shape::default()), async |cluster| {
+        let [a, b, c] = &cluster.begin(&[]).await;
+        cluster.stop(&[c]).await;
+        cluster.cut(a, &[b]);
+        cluster.write_to_leader(1).await;
+        cluster.stop(&[a]).await;
+        cluster.leads(b).await;
+        cluster.write_to_leader(1).await;
+        cluster.kill(&[b]).await;
+
+        cluster.start(&[a, c]).await;
+        wait_for("the first of the two records to commit", || cluster.marks(a) == (4, 4)).await;
+        let committed = cluster.replica(a).epochs.latest();
+        cluster.black_out().await;
+        cluster.start(&[b]).await;
+        assert!(cluster.replica(b).epochs.latest() > committed);
+        cluster.heal().await;
+        assert_ne!(cluster.assigned().leader, Some(b.id()));
+        assert_eq!(cluster.records().await, 4);
+    });
+}
+
+#[test]
+fn a_lone_survivor_serves_the_last_records_that_were_committed() {
+    play(brokers(), async |cluster| {
+        let [_, b, _] = &cluster.begin(&[]).await;
+        sleep(Duration::from_secs(2)).await;
+        cluster.write_of(20, 1).await;
+        sleep(Duration::from_millis(200)).await;
+        cluster.black_out().await;
+        cluster.start(&[b]).await;
+        assert_eq!(cluster.marks(b), (4, 4));
     });
 }
 

@@ -29,6 +29,19 @@ fn a_lone_node_grows_to_three_and_its_topic_gains_replicas() {
 }
 
 #[test]
+fn brokers_that_join_take_their_share_of_the_leaders() {
+    let shapes = [Origin::Founder, Origin::Joins(1), Origin::Joins(1)].map(voter);
+    play(shapes.into(), async |cluster| {
+        cluster.operator.create(TOPIC, describe(6, &[])).await;
+        cluster.heal().await;
+        let image = cluster.world.image();
+        for node in &cluster.nodes {
+            assert_eq!(image.partitions().filter(|(_, it)| it.replicas[0] == node.id()).count(), 2);
+        }
+    });
+}
+
+#[test]
 fn a_throttle_that_is_raised_applies_at_once() {
     play(brokers(), async |cluster| {
         let [_, b, _] = &cluster.begin_unreplicated(&[]).await;

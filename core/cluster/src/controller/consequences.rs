@@ -80,7 +80,7 @@ fn settle(
     let policy = Policy { min_isr, allows_unclean: config.unclean_election };
     let settled = (0..).zip(&topic.partitions).filter_map(|(index, old)| {
         let mut new = edited.remove(&index).unwrap_or_else(|| old.clone());
-        grow(&mut new, image, index);
+        grow(&mut new, image, topic.id.0.as_u128() as u32 as usize + index as usize);
         if let Some(loss) = election::settle(&mut new, image, policy) {
             warn_of(loss, &topic.name, index, &new);
         }
@@ -95,18 +95,19 @@ fn settle(
     settled.collect()
 }
 
-fn grow(partition: &mut Partition, image: &Image, index: i32) {
+fn grow(partition: &mut Partition, image: &Image, turn: usize) {
     let wanted = placement::automatic_replication_factor(image);
     if partition.grows && partition.target().len() < wanted {
         probe!("partition gains replicas");
-        partition.reassign(placement::extend(image, partition.target(), wanted, index as usize));
+        partition.reassign(placement::extend(image, partition.target(), wanted, turn));
     }
 }
 
 pub(super) fn warn_of(PossibleLoss(end): PossibleLoss, topic: &str, index: i32, new: &Partition) {
     let leader = new.leader.expect("a loss comes of an election");
+    let extent = end.map_or(String::new(), |end| format!("its log ends at offset {end}, and "));
     tracing::warn!(
         "electing broker {leader} for {topic}-{index}, though it is not known to hold every \
-         committed record; any from offset {end} on are given up"
+         committed record; {extent}any that it lacks are given up"
     );
 }

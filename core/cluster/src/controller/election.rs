@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use ottla_machine::probe;
-use ottla_wire::{BrokerId, Offset};
+use ottla_wire::{BrokerId, LeaderEpoch, Offset};
 
 use crate::{Doubt, Image, LogReport, Partition, Standing};
 
@@ -14,8 +14,8 @@ pub(super) struct Policy {
     pub(super) allows_unclean: bool,
 }
 
-/// An election that may have given up committed records, from this offset on.
-pub(super) struct PossibleLoss(pub(super) Offset);
+/// An election that may have given up committed records, with the new leader's log end if it is known.
+pub(super) struct PossibleLoss(pub(super) Option<Offset>);
 
 /// Brings a partition into line with the brokers' standing. Doing so twice changes nothing more.
 pub(super) fn settle(
@@ -102,7 +102,7 @@ fn elect_only_replica(
     only: BrokerId,
 ) -> Option<PossibleLoss> {
     image.is_up(only).then(|| lead_alone(partition, only))?;
-    (partition.last_known.get(&only) == Some(&Doubt::Lost)).then_some(PossibleLoss(Offset(0)))
+    (partition.last_known.get(&only) == Some(&Doubt::Lost)).then_some(PossibleLoss(None))
 }
 
 /// Each candidate once held every committed record, and fewer than `min_isr` may have lost any. So
@@ -113,6 +113,12 @@ fn elect_only_replica(
 /// 1. A and B acknowledge a record, and both lose power. A had not synced it, or loses its disk.
 /// 2. A returns first, and leads.
 /// 3. B returns, and cuts the record to match A.
+///
+/// Nor may a log of a later epoch than those candidates' be taken for a greater one:
+///
+/// 1. A leads, and appends x. B takes over without it, appends y at that offset, and dies.
+/// 2. A leads again, and commits x with C. Nothing is written in this epoch.
+/// 3. All restart. B's log ends in the latest epoch, and lacks x.
 fn compare_logs(partition: &mut Partition, image: &Image, policy: Policy) -> Option<PossibleLoss> {
     let Partition { replicas, eligible, last_known, reports, .. } = &*partition;
     let has_reported = |replica: &BrokerId| reports.contains_key(replica);
@@ -120,12 +126,14 @@ fn compare_logs(partition: &mut Partition, image: &Image, policy: Policy) -> Opt
         return None;
     }
     let lost = last_known.values().filter(|doubt| **doubt == Doubt::Lost).count();
-    let intact = last_known.iter().filter(|(id, doubt)| **doubt < Doubt::Lost && has_reported(id));
-    let intact = intact.count();
-    let has_enough = lost + intact >= partition.min_isr.min(eligible.len() + last_known.len());
-    if has_enough && intact > 0 {
+    let intact = last_known.iter().filter(|(_, doubt)| **doubt < Doubt::Lost);
+    let intact = Vec::from_iter(intact.filter_map(|(id, _)| reports.get(id)));
+    let has_enough =
+        lost + intact.len() >= partition.min_isr.min(eligible.len() + last_known.len());
+    if let Some(&&LogReport::Whole { last_epoch, .. }) = intact.iter().max().filter(|_| has_enough)
+    {
         probe!("leader elected by comparing logs");
-        elect_greatest_log(partition);
+        elect_greatest_log(partition, last_epoch);
         return None;
     }
     // With every copy that counted gone, waiting can bring nothing but another stale one.
@@ -139,17 +147,21 @@ fn compare_logs(partition: &mut Partition, image: &Image, policy: Policy) -> Opt
 
 /// Makes the greatest log that has been reported the truth.
 pub(super) fn elect_uncleanly(partition: &mut Partition) -> Option<PossibleLoss> {
-    let end = elect_greatest_log(partition)?;
+    let end = elect_greatest_log(partition, Some(LeaderEpoch(i32::MAX)))?;
     probe!("unclean election");
     partition.eligible.clear();
     partition.last_known.clear();
-    Some(PossibleLoss(end))
+    Some(PossibleLoss(Some(end)))
 }
 
-/// Gives that log's end.
-fn elect_greatest_log(partition: &mut Partition) -> Option<Offset> {
+/// Of those that end in this epoch or before. Gives that log's end.
+fn elect_greatest_log(
+    partition: &mut Partition,
+    last_epoch: Option<LeaderEpoch>,
+) -> Option<Offset> {
+    let limit = LogReport::Whole { last_epoch, end: Offset(i64::MAX) };
     let reported = |replica: &BrokerId| Some((*replica, *partition.reports.get(replica)?));
-    let reports = partition.replicas.iter().filter_map(reported);
+    let reports = partition.replicas.iter().filter_map(reported).filter(|(_, it)| *it <= limit);
     let (replica, LogReport::Whole { end, .. }) = reports.min_by_key(|(_, it)| Reverse(*it))?
     else {
         return None;

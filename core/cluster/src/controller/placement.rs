@@ -51,9 +51,15 @@ pub(super) fn place(
     Ok(placed)
 }
 
-/// These replicas, and then as many more as make up the count.
+/// These replicas, and as many more as make up the count. Each newcomer is the preferred leader in
+/// its share of the turns.
 pub(super) fn extend(image: &Image, held: &[BrokerId], count: usize, turn: usize) -> Assignment {
-    add_replicas(image, &in_turn(image), held.to_vec(), count, turn, &mut BTreeMap::new())
+    let mut all =
+        add_replicas(image, &in_turn(image), held.to_vec(), count, turn, &mut BTreeMap::new());
+    for size in (held.len() + 1..=count).filter(|size| turn.is_multiple_of(*size)) {
+        all[..size].rotate_right(1);
+    }
+    all
 }
 
 /// The turn at which [`place`] makes this broker a leader.
