@@ -17,7 +17,15 @@ pub(crate) fn tell(id: BrokerId, old: &Image, new: &Image) {
         if let Some(caution) = live_caution(before.map(|it| &it.settings), &topic.settings) {
             warn!("topic {}: {caution}", topic.name);
         }
-        before.into_iter().for_each(|before| tell_of_partitions(id, before, topic));
+        match before {
+            Some(before) => tell_of_partitions(id, before, topic),
+            None if new.brokers().len() > 1 && topic.partitions[0].replicas.len() == 1 => warn!(
+                "topic {}: a replication factor of 1 weakens the promise of no loss: each record \
+                 is on one disk",
+                topic.name
+            ),
+            None => {}
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
-use kafka_protocol::messages::{CreatePartitionsRequest, TopicName};
+use kafka_protocol::messages::{CreatePartitionsRequest, RemoveRaftVoterRequest, TopicName};
 use madsim::task::spawn_local;
 use madsim::time::{sleep, timeout};
 use ottla_client::{ErrorCode, Resource, SettingChange};
@@ -122,6 +122,28 @@ fn an_admin_change_whose_answer_dies_with_the_controller_is_answered_by_the_next
         assert_eq!(reply.await.unwrap().unwrap().results[0].error_code, 0);
         assert!(cluster.has_reached("admin change recognised"));
         cluster.operator.conclude(TOPIC, Some(describe(2, &[])));
+    });
+}
+
+#[test]
+fn a_voter_is_not_removed_while_the_majority_needs_it() {
+    play(voters(), async |cluster| {
+        cluster.begin(&[]).await;
+        let [controller, needed, dead] = &by_office(cluster);
+        cluster.kill(&[dead]).await;
+        let admin = client(&cluster.world, Duration::from_secs(30)).await.admin();
+        let remove = async |node: &Node| {
+            let request = RemoveRaftVoterRequest::default()
+                .with_cluster_id(None)
+                .with_voter_id(node.id().0)
+                .with_voter_directory_id(votes_of(cluster, node)[0].0);
+            let reply = admin.send_raw(Some(controller.id()), &request).await.unwrap();
+            ErrorCode::try_from_code(reply.error_code)
+        };
+        assert_eq!(remove(needed).await, Some(ErrorCode::InvalidRequest));
+        assert_eq!(remove(dead).await, None);
+        assert_eq!(remove(needed).await, None);
+        cluster.write(1).await;
     });
 }
 

@@ -164,6 +164,7 @@ fn a_second_node_with_an_id_in_use_is_refused_and_does_the_first_no_harm() -> Re
     assert_reason(&twin.turned_away()?, &["node.id 2", "in use", &cluster.controller_address(2)]);
 
     assert_eq!(cluster.quorum()?.voters, voters);
+    twin.set("node.id", 7).start()?.stop()?;
     put(&cluster, "after")?;
     assert_everywhere(cluster, &["before", "after"])
 }

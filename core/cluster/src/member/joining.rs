@@ -134,6 +134,9 @@ async fn watch_contacts(state: Rc<State>) {
 fn describe(outcome: &Result<Status, PeerError>) -> String {
     match outcome {
         Ok(Status { from, founding: None, .. }) => format!("node {}, blank", from.id.node),
+        Ok(Status { from, verdict: Some(_), .. }) => {
+            format!("node {}, which leads and knows another node by this id", from.id.node)
+        }
         Ok(Status { from, .. }) => format!("node {}, not leading", from.id.node),
         Err(error) => error.to_string(),
     }

@@ -112,6 +112,11 @@ impl Quorum {
         self.metrics.borrow_watched().membership_config.membership().into()
     }
 
+    fn are_members_committed(&self) -> bool {
+        let metrics = self.metrics.borrow_watched();
+        *metrics.membership_config.log_id() <= metrics.last_applied
+    }
+
     pub(crate) fn is_alone(&self) -> bool {
         let metrics = self.metrics.borrow_watched();
         metrics.membership_config.nodes().map(|(id, _)| *id).eq([self.own])

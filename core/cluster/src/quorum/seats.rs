@@ -91,11 +91,20 @@ fn next_step(quorum: &Quorum, members: &Members, present: &[Heartbeat]) -> Optio
         } else if let Some(successor) = successor.filter(is_ready) {
             probe!("wiped voter replaced");
             return set_voters(&without(id) | &BTreeSet::from([successor]));
-        } else if (seating.seat == Seat::Barred || !seating.may_vote) && voters.len() > 1 {
+        } else if (seating.seat == Seat::Barred || !seating.may_vote)
+            && can_spare(voters, *id, present)
+        {
             return if *id == quorum.own { Some(Step::StepDown) } else { set_voters(without(id)) };
         }
     }
     None
+}
+
+/// Whether a majority of the other voters is there. Or else the quorum would stop for good.
+fn can_spare(voters: &BTreeSet<VoterId>, voter: VoterId, present: &[Heartbeat]) -> bool {
+    let others =
+        present.iter().map(|it| it.from.id).filter(|id| *id != voter && voters.contains(id));
+    2 * others.count() > voters.len() - 1
 }
 
 /// The node's seating, if the members lack it or have another.
@@ -110,12 +119,14 @@ fn news_of(members: &Members, heartbeat: &Heartbeat) -> Option<(VoterId, Seating
 impl Quorum {
     /// Ends when the wish is committed, and has been carried out or has had some time to be.
     pub(crate) async fn change_seat(&self, change: SeatChange) -> Result<(), ApiError> {
-        let (id, seating) = check(&self.members(), change)?;
+        let (id, seating) = check(&self.members(), &self.sessions.all_present(), change)?;
         let seat = if change.votes { Seat::Wanted } else { Seat::Barred };
         let wish = ChangeMembers::SetNodes([(id, Seating { seat, ..seating })].into());
         let is_done = || {
             let members = self.members();
-            members.voters.len() == 1 && members.is_voter(id) == change.votes
+            members.voters.len() == 1
+                && members.is_voter(id) == change.votes
+                && self.are_members_committed()
         };
         let deadline = self.io.now() + 10 * self.election_timeout;
         if self.change_members(wish).await
@@ -143,7 +154,11 @@ impl Quorum {
     }
 }
 
-fn check(members: &Members, change: SeatChange) -> Result<(VoterId, Seating), ApiError> {
+fn check(
+    members: &Members,
+    present: &[Heartbeat],
+    change: SeatChange,
+) -> Result<(VoterId, Seating), ApiError> {
     let SeatChange { node, disk, votes } = change;
     let is_meant = |id: &VoterId| id.node == node && disk.is_none_or(|disk| disk == id.disk);
     let named = members.all.iter().filter(|(id, _)| is_meant(id));
@@ -158,6 +173,12 @@ fn check(members: &Members, change: SeatChange) -> Result<(VoterId, Seating), Ap
         }
         Some(_) if !votes && members.voter_ids().len() == 1 => {
             refuse(ErrorCode::InvalidRequest, "is the only voter")
+        }
+        Some((id, ..)) if !votes && !members.voters.iter().all(|it| can_spare(it, id, present)) => {
+            refuse(
+                ErrorCode::InvalidRequest,
+                "is needed for a majority; remove the voters that are down first",
+            )
         }
         found => Ok(found.map(|(id, seating, _)| (id, seating.clone())).expect("None is refused")),
     }

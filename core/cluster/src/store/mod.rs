@@ -62,8 +62,10 @@ impl Store {
     async fn try_open(io: &Io, options: &OpenOptions) -> Result<Store, OpenError> {
         let (path, node) = (&options.directory, options.node.node_id);
         let has_nowhere_to_go = !options.founds_alone && options.node.cluster.seeds.is_empty();
+        let blank =
+            || Contents::blank(VoterId { node, disk: DirectoryId::from_random(io.random()) });
         let (files, contents) = match Directory::read(io, path).await? {
-            Some((_, Contents { owner, .. })) if owner.node != node => {
+            Some((_, Contents { owner, founding: Some(_), .. })) if owner.node != node => {
                 let directory = path.clone();
                 return Err(OpenError::OtherNode { directory, owner: owner.node, this: node });
             }
@@ -75,10 +77,13 @@ impl Store {
             None | Some((_, Contents { founding: None, .. })) if has_nowhere_to_go => {
                 return Err(OpenError::Blank);
             }
+            // It was turned away under another id, and has promised nothing.
+            Some((directory, contents)) if contents.owner.node != node => {
+                directory.resume(blank()).await?
+            }
             Some((directory, contents)) => directory.resume(contents).await?,
             None => {
-                let mut contents =
-                    Contents::blank(VoterId { node, disk: DirectoryId::from_random(io.random()) });
+                let mut contents = blank();
                 if options.founds_alone {
                     contents.apply(found_alone(io, &options.node, contents.owner));
                 }
