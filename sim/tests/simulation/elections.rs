@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use madsim::task::spawn_local;
 use madsim::time::sleep;
-use ottla_client::{ConsumerConfig, Error, Offset};
+use ottla_client::{Acks, ConsumerConfig, Error, Offset};
 use ottla_cluster::Doubt;
 use ottla_sim::{Reader, Shape, demand};
 
-use crate::cluster::{LONG_SESSIONS, PARTITION, brokers, brokers_with, ids, play, wait_for};
+use crate::cluster::{LONG_SESSIONS, PARTITION, brokers, brokers_with, ids, play, wait_for, writer};
 
 const UNCLEAN: (&str, &str) = ("unclean.leader.election.enable", "true");
 const ONE_COPY: (&str, &str) = ("min.insync.replicas", "1");
@@ -103,6 +104,26 @@ fn a_lone_survivor_serves_the_last_records_that_were_committed() {
         cluster.black_out().await;
         cluster.start(&[b]).await;
         assert_eq!(cluster.marks(b), (4, 4));
+    });
+}
+
+#[test]
+fn a_leader_whose_disk_stalls_gives_way_to_an_eligible_replica() {
+    play(brokers(), async |cluster| {
+        let [a, b, c] = &cluster.begin(&[]).await;
+        cluster.stop(&[c]).await;
+        cluster.stop(&[b]).await;
+        assert_eq!((cluster.assigned().isr, cluster.assigned().eligible), (ids(&[a]), ids(&[b])));
+        let stalled = a.clone();
+        let stall = spawn_local(async move { stalled.stall_disk(Duration::from_secs(30)).await });
+        let mut writer = writer(&cluster.world, Acks::Leader, Duration::from_secs(1)).await;
+        drop(writer.send(PARTITION, 100).await);
+        wait_for("it to ask for relief", || !cluster.world.image().is_active(a.id())).await;
+
+        cluster.start(&[b, c]).await;
+        cluster.leads(b).await;
+        cluster.write(1).await;
+        assert!(!stall.is_finished());
     });
 }
 

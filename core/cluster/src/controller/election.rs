@@ -38,7 +38,9 @@ fn apply_rules(partition: &mut Partition, image: &Image, policy: Policy) -> Opti
     partition.min_isr = policy.min_isr.min(established_replicas(partition));
 
     let active = partition.isr.iter().filter(|replica| image.is_active(**replica)).count();
-    if active >= partition.min_isr {
+    // A leader whose disk has stalled could never bring an eligible replica back into the ISR.
+    let has_heir = active == 0 && partition.eligible.iter().any(|id| image.is_active(*id));
+    if active >= partition.min_isr || has_heir {
         partition.leave_isr(|replica| !image.is_active(replica));
     }
     let loss = elect(partition, image, policy);
