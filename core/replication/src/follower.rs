@@ -146,7 +146,7 @@ impl Follower {
             }
             if header.base_offset > self.log.end() {
                 probe!("follower copies a gap");
-                self.log.cut(Cut::Skip(header.base_offset)).await?;
+                self.log.cut(Cut::Gap(header.base_offset)).await?;
             }
             self.log.check_writable()?;
             self.log.append(&header, batches.split_to(header.len));

@@ -21,8 +21,10 @@ use crate::{Ledger, Log, LogError, checkpoint, commit, relocation, write_behind}
 pub enum Cut<L> {
     /// Gives up the batches from this offset on. It is not below the log's start.
     Truncate(Offset),
-    /// Goes on at a later offset.
+    /// Goes on at a later offset. A log with no batches then starts there.
     Skip(Offset),
+    /// The same, but the log keeps its start, as the log that it copies has.
+    Gap(Offset),
     /// Gives up all batches, and goes on as a log whose earlier ones have been deleted.
     Restart { base: Offset, previous_epoch: Option<LeaderEpoch>, ledger: L },
 }
@@ -65,7 +67,8 @@ async fn run<L: Ledger>(log: &Rc<Log<L>>, cut: Cut<L>) -> Result<(), LogError> {
     log.check_readable()?;
     let old = log.contents.borrow().clone();
     let old_segments = old.segments.clone();
-    log.replace_contents(apply(log, old, cut).await?);
+    let keeps_start = matches!(cut, Cut::Gap(_) | Cut::Truncate(_));
+    log.replace_contents(apply(log, old, cut).await?, keeps_start);
     checkpoint::handle_change(log);
     drop(turn);
 
@@ -89,7 +92,7 @@ async fn apply<L: Ledger>(
                 contents.segments.push_back(shortened);
             }
         }
-        Cut::Skip(base) => contents.roll(base),
+        Cut::Skip(base) | Cut::Gap(base) => contents.roll(base),
         Cut::Restart { base, previous_epoch, ledger } => {
             probe!("log restarted");
             contents = Contents { ledger, ..Contents::new(base) };

@@ -337,14 +337,16 @@ impl<L: Ledger> Log<L> {
     }
 
     /// Takes the result of a cut. All of the log is written, and nothing is in flight.
-    pub(crate) fn replace_contents(&self, contents: Contents<L>) {
+    pub(crate) fn replace_contents(&self, contents: Contents<L>, keeps_start: bool) {
         let (first_base, end) = (contents.segments[0].base, contents.end());
         self.contents.replace(contents);
         self.tail.replace(Tail::new(end));
         self.commit.handle_cut(end, first_base);
         self.write.handle_cut(end);
         self.readers.forget_bookmarks();
-        self.start.update(|start| start.clamp(first_base, end));
+        if !keeps_start {
+            self.start.update(|start| start.clamp(first_base, end));
+        }
         self.watermark.update(|watermark| watermark.clamp(self.start(), end));
         self.ceiling.set(Offset(0));
     }
