@@ -16,6 +16,15 @@ impl World {
         self.witness().image()
     }
 
+    /// As that metadata has it.
+    pub(crate) fn assigned(&self, partition: Partition) -> Option<ottla_cluster::Partition> {
+        self.image()
+            .topic(&partition.topic.name())?
+            .partitions
+            .get(partition.index as usize)
+            .cloned()
+    }
+
     /// The leader of the quorum's latest term that had one. It may have ended since.
     pub fn controller(&self) -> Option<Node> {
         self.witness().controller().map(|id| self.node(id))

@@ -24,6 +24,7 @@ mod shared;
 mod simulation;
 mod speed;
 mod swarm;
+mod theme;
 mod time;
 mod trace;
 mod workload;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use madsim::runtime::{Handle, NodeHandle};
 use madsim::task::NodeId;
 use madsim::time::sleep;
 use ottla_client::{Client, ClientConfig};
-use ottla_wire::BrokerId;
+use ottla_wire::{BrokerId, Offset};
 use tracing::info;
 
 use crate::client_runtime::ClientRuntime;
@@ -79,18 +80,19 @@ impl World {
 
     /// In a cluster, what is lost shows only at an election, where the witness sees it.
     pub fn start(&self, node: &Node) {
-        if node.start(false) && !self.is_cluster() {
+        if node.start() && !self.is_cluster() {
             for (topic, _) in self.topics().into_iter().filter(|(_, topic)| may_lose(topic)) {
-                self.record(Event::LossAllowed { topic, leaves_gaps: false });
+                self.record(Event::LossAllowed { topic });
             }
         }
     }
 
-    /// Starts a node with the operator's leave to drop what is damaged, which only this topic is.
-    pub fn start_accepting_loss(&self, node: &Node, topic: Topic) {
-        node.start(true);
-        self.witness().accept_loss(topic);
-        self.record(Event::LossAllowed { topic, leaves_gaps: true });
+    /// Gives a stopped node leave to drop what is damaged. Only these records may go.
+    pub fn accept_loss(&self, node: &Node, partition: Partition, offsets: Range<Offset>) {
+        info!("accepts the loss of offsets {offsets:?} of {partition:?}");
+        node.accept_loss();
+        self.witness().accept_loss(partition, offsets.clone());
+        self.record(Event::Destroyed { partition, offsets });
     }
 
     /// A client of its own, once a node answers. Its timeouts are short, so that it gives up on
@@ -99,7 +101,7 @@ impl World {
         self.client_retrying(u32::MAX).await
     }
 
-    /// A client with these timeouts, of all the brokers.
+    /// A client with these timeouts, of all the brokers unless it names some.
     pub async fn client_with(&self, config: ClientConfig) -> Client {
         self.connect_client(config, self.dice()).await
     }
@@ -130,8 +132,10 @@ impl World {
     }
 
     async fn connect_client(&self, mut config: ClientConfig, dice: Dice) -> Client {
-        config.bootstrap_servers =
-            self.brokers().iter().map(|node| node.address().to_string()).collect();
+        if config.bootstrap_servers == ClientConfig::default().bootstrap_servers {
+            config.bootstrap_servers =
+                self.brokers().iter().map(|node| node.address().to_string()).collect();
+        }
         let runtime = Arc::new(ClientRuntime { network: self.network(), dice: Shared::new(dice) });
         loop {
             match Client::connect_on(runtime.clone(), config.clone()).await {

@@ -120,6 +120,15 @@ impl Disk {
     pub fn remove(&mut self, path: &Path) {
         info!(target: "fault", "{path:?} is removed");
         self.files.remove(path);
+        path.parent().inspect(|parent| _ = self.files.sync(parent));
+    }
+
+    /// Cuts a file short behind the core's back.
+    pub fn shorten(&mut self, path: &Path, len: usize) {
+        info!(target: "fault", "{path:?} is cut to {len} bytes");
+        let file = self.files.file(path).expect("only a file can be cut short");
+        file.resize(len);
+        file.sync();
     }
 
     pub(crate) fn start(&mut self, op: DiskOp) -> Operation {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use crate::network::{CLIENTS, Cuts};
 use crate::{Dice, Node};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Split {
     /// The victim is in the minority.
     Halves,

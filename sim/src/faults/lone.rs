@@ -2,18 +2,29 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
+use madsim::task::{JoinHandle, spawn_local};
 use madsim::time::{Instant, sleep, timeout};
+use ottla_client::ProducerConfig;
 use tracing::info;
 
 use super::harms::{self, Ending};
+use super::{ballast, salvage};
+use crate::history::Partition;
+use crate::theme::Theme;
 use crate::time::{demand, pause, until};
-use crate::{Dice, Failure, Node, Shape, Status, Weather, World};
+use crate::workload::FIRST_TOPIC;
+use crate::{Dice, Failure, Node, Shape, Status, Weather, World, Writer};
 
 /// Does harm to the nodes, one fault at a time, and in the end heals them.
 pub(crate) struct LoneNemesis {
     world: World,
     dice: Dice,
     plan: Plan,
+    /// Until it has been played.
+    theme: Option<Theme>,
+    /// The producers of a surge, which must end before the final read.
+    surging: Vec<JoinHandle<()>>,
     /// When the operator gets round to a full disk.
     room_at: Instant,
 }
@@ -61,11 +72,21 @@ impl Plan {
 }
 
 impl LoneNemesis {
-    pub(crate) fn new(world: &World) -> LoneNemesis {
+    pub(crate) fn new(world: &World, theme: Option<Theme>) -> LoneNemesis {
         let mut dice = world.dice();
-        let plan = Plan::draw(&mut dice);
+        let mut plan = Plan::draw(&mut dice);
+        if theme == Some(Theme::Surge) {
+            plan.reshard = 0.0;
+        }
         info!("{plan:?}");
-        LoneNemesis { world: world.clone(), dice, plan, room_at: Instant::now() }
+        LoneNemesis {
+            world: world.clone(),
+            dice,
+            plan,
+            theme,
+            surging: Vec::new(),
+            room_at: Instant::now(),
+        }
     }
 
     /// Starts the nodes, whose first start may be cut short like any other, and harms them.
@@ -82,6 +103,9 @@ impl LoneNemesis {
             sleep(Duration::from_millis(self.dice.range(20..self.plan.longest_quiet_ms))).await;
             if Instant::now() >= self.room_at {
                 node.disk().make_room();
+            }
+            if let Some(theme) = self.theme.take_if(|_| Instant::now() + duration / 2 >= end) {
+                self.play(theme, &node).await;
             }
             match self.dice.pick(&self.plan.faults) {
                 Fault::Restart => self.restart(&node).await,
@@ -106,7 +130,60 @@ impl LoneNemesis {
             }
             node.serving().await;
         }
+        demand("a surge to end", join_all(self.surging.drain(..))).await;
         self.world.declare_healed();
+    }
+
+    async fn play(&mut self, theme: Theme, node: &Node) {
+        let first = Partition { topic: FIRST_TOPIC, index: 0 };
+        let is_ready = until(|| self.world.replica(node, first).is_some());
+        if timeout(Duration::from_secs(2), is_ready).await.is_err() {
+            return;
+        }
+        let partitions =
+            self.world.topic(FIRST_TOPIC, |it| it.partitions).expect("it has a replica");
+        match theme {
+            Theme::Surge => self.surge(node, partitions).await,
+            Theme::Ballast => {
+                node.disk().spare();
+                let creations = ballast::load(&self.world, node, &mut self.dice).await;
+                self.restart(node).await;
+                node.disk().make_room();
+                demand("room to let topics be created", creations)
+                    .await
+                    .expect("nothing cancels it");
+            }
+            Theme::Salvage => {
+                let index = self.dice.range(0..partitions);
+                let partition = Partition { topic: FIRST_TOPIC, index };
+                salvage::maim(&self.world, node, partition, &mut self.dice).await;
+                if !node.is_running() {
+                    self.start(node).await;
+                }
+            }
+            _ => unreachable!("{theme:?} takes a cluster"),
+        }
+    }
+
+    /// Each record is a little too small to skip the journal.
+    async fn surge(&mut self, node: &Node, partitions: i32) {
+        harms::calm(node);
+        for index in 0..partitions {
+            // A producer id could not be had from a disk that stalls.
+            let config = ProducerConfig {
+                create_topics: false,
+                idempotent: false,
+                delivery_timeout: Duration::from_secs(2),
+                ..ProducerConfig::default()
+            };
+            let (world, len) = (self.world.clone(), self.dice.range(180_000..220_000));
+            self.surging.push(spawn_local(async move {
+                let mut writer = Writer::on(&world, &world.client_retrying(0).await, config);
+                _ = writer.write(Partition { topic: FIRST_TOPIC, index }, len).await;
+            }));
+        }
+        node.stall_disk(Duration::from_millis(500)).await;
+        node.disk_changes(self.dice.scale(1..=30)).await;
     }
 
     async fn restart(&mut self, node: &Node) {

@@ -8,6 +8,7 @@
 //! Where only a tail is lost, the next era begins with the records before it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use ottla_wire::{Offset, Timestamp};
 
@@ -27,6 +28,7 @@ pub(super) fn check(history: &History) -> Vec<Anomaly> {
             }
             Event::Observed { partition, .. }
             | Event::TailLost { partition, .. }
+            | Event::Destroyed { partition, .. }
             | Event::TrimAsked { partition, .. }
             | Event::Trimmed { partition, .. } => {
                 by_partition.entry(*partition).or_default().push((at, event));
@@ -65,7 +67,7 @@ fn opens_era(event: &Event) -> bool {
 fn concerns(event: &Event, concerned: Topic) -> bool {
     match event {
         Event::RetentionAsked { topic, .. }
-        | Event::LossAllowed { topic, .. }
+        | Event::LossAllowed { topic }
         | Event::Changed { topic, description: None } => *topic == concerned,
         _ => matches!(event, Event::Settled),
     }
@@ -103,7 +105,7 @@ struct Lasting {
     /// An upper bound on all that has been appended, unless retries may have repeated some.
     sent_bytes: u64,
     may_repeat: bool,
-    has_gaps: bool,
+    gaps: Vec<Range<Offset>>,
 }
 
 /// An offset that only rises, and what it was at each moment.
@@ -131,6 +133,8 @@ struct Log<'a> {
     opened: Moment,
     records: BTreeMap<Offset, Known>,
     offsets: BTreeMap<Value, Offset>,
+    /// What is destroyed during the era. A retry may store it again.
+    destroyed: Vec<Range<Offset>>,
     /// The offset below which the log is known to be committed.
     end: Rising,
     anomalies: &'a mut Vec<Anomaly>,
@@ -154,8 +158,8 @@ impl<'a> Log<'a> {
             (Moment(at), event) if opens_era(event) => Moment(at + 1),
             _ => Moment(0),
         };
-        let (records, offsets, end) = Default::default();
-        Log { partition, sends, opened, records, offsets, end, anomalies }
+        let (records, offsets, destroyed, end) = Default::default();
+        Log { partition, sends, opened, records, offsets, destroyed, end, anomalies }
     }
 
     fn inherit<'b>(&mut self, at: Moment, kept: impl Iterator<Item = (&'b Offset, &'b Known)>) {
@@ -188,6 +192,7 @@ impl<'a> Log<'a> {
             Event::Observed { began, answer: Answer::Latest(end), .. } if *began >= self.opened => {
                 self.end.raise(at, *end);
             }
+            Event::Destroyed { offsets, .. } => self.destroyed.push(offsets.clone()),
             _ => {}
         }
     }
@@ -219,6 +224,7 @@ impl<'a> Log<'a> {
         if let Some(other) = self.offsets.insert(value, offset)
             && other != offset
             && send.idempotent
+            && !self.destroyed.iter().any(|gap| gap.contains(&offset.min(other)))
         {
             self.report(Kind::Duplicate, at, format!("{value:?} is at {other} and at {offset}"));
         }
@@ -266,7 +272,10 @@ impl<'a> Log<'a> {
                     self.report(Kind::Reordered, at, detail);
                 }
             }
-            Event::LossAllowed { leaves_gaps, .. } => lasting.has_gaps |= leaves_gaps,
+            Event::Destroyed { offsets, .. } => {
+                self.records.retain(|offset, _| !offsets.contains(offset));
+                lasting.gaps.push(offsets.clone());
+            }
             Event::TrimAsked { before, .. } => lasting.allowance.trim(*before),
             Event::Trimmed { before, .. } => lasting.start.raise(at, *before),
             Event::RetentionAsked { bytes, ms, .. } => lasting.allowance.retain(*bytes, *ms),
@@ -283,7 +292,8 @@ impl<'a> Log<'a> {
             Answer::Records { from, entries } => {
                 let dues = [*from].into_iter().chain(entries.iter().map(|entry| entry.offset + 1));
                 let is_wrong = |(due, entry): &(Offset, &Entry)| {
-                    entry.offset < *due || (entry.offset > *due && !lasting.has_gaps)
+                    let covers = |gap: &Range<_>| gap.start <= *due && entry.offset <= gap.end;
+                    entry.offset < *due || (entry.offset > *due && !lasting.gaps.iter().any(covers))
                 };
                 if let Some((due, entry)) = dues.zip(entries).find(is_wrong) {
                     self.report(Kind::Gap, at, format!("{entry:?} came when {due} was due"));

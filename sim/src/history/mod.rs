@@ -12,6 +12,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::Range;
 
 use ottla_wire::{Offset, ProducerId, Timestamp};
 
@@ -99,11 +100,14 @@ pub enum Event {
         bytes: Option<u64>,
         ms: Option<i64>,
     },
-    /// The topic may have lost records: those not synced, if its settings allow that, or damaged
-    /// ones, if the operator does. Only the latter leave gaps.
+    /// The topic may have lost records that were not synced, as its settings allow.
     LossAllowed {
         topic: Topic,
-        leaves_gaps: bool,
+    },
+    /// The only copy of these records is gone, and the operator accepts that. They leave a gap.
+    Destroyed {
+        partition: Partition,
+        offsets: Range<Offset>,
     },
     /// An election that was allowed to lose records has kept only those before an offset.
     TailLost {

@@ -205,8 +205,7 @@ fn a_search_for_the_greatest_time_must_give_it() {
 #[test]
 fn allowed_loss_excuses_what_came_before_it_and_nothing_after() {
     let story = || {
-        let story =
-            Story::of_three_records().then(Event::LossAllowed { topic: TOPIC, leaves_gaps: false });
+        let story = Story::of_three_records().then(Event::LossAllowed { topic: TOPIC });
         story.sent(3).acknowledged(3, 1).then(Event::Settled)
     };
     story().read(0, &[0, 3]).shows(&[]);
@@ -215,7 +214,7 @@ fn allowed_loss_excuses_what_came_before_it_and_nothing_after() {
 
 #[test]
 fn an_answer_to_a_question_asked_just_before_an_allowed_loss_is_not_held_against_the_new_log() {
-    let loss = Event::LossAllowed { topic: TOPIC, leaves_gaps: false };
+    let loss = Event::LossAllowed { topic: TOPIC };
     let story = Story::of_three_records();
     let (began, answer) = (story.0.now(), Answer::Latest(Offset(3)));
     let story = story.then(loss).then(Event::Observed { partition: PARTITION, began, answer });
@@ -244,14 +243,16 @@ fn the_final_read_is_judged_whole_though_an_election_interrupts_it() {
 }
 
 #[test]
-fn only_the_loss_of_damaged_records_may_leave_a_gap() {
-    let story = |leaves_gaps| {
-        let story =
-            Story::of_three_records().then(Event::LossAllowed { topic: TOPIC, leaves_gaps });
+fn the_destruction_of_records_excuses_them_and_no_others() {
+    let story = |from, to| {
+        let loss = Event::Destroyed { partition: PARTITION, offsets: Offset(from)..Offset(to) };
+        let story = Story::of_three_records().then(loss).then(Event::Settled);
         story.read_entries(0, vec![entry(0, value(0)), entry(2, value(2))])
     };
-    story(true).shows(&[]);
-    story(false).shows(&[Kind::Gap]);
+    story(1, 2).shows(&[]);
+    story(0, 1).shows(&[Kind::Gap, Kind::Unseen]);
+    story(1, 2).read(3, &[1]).shows(&[]);
+    story(1, 2).read(3, &[0]).shows(&[Kind::Duplicate]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! A partition's true committed log. An epoch and an offset name one record, so it is a few numbers.
 
+use std::ops::Range;
+
 use ottla_replication::ReplicaView;
 use ottla_wire::{LeaderEpoch, Offset};
 
@@ -8,6 +10,8 @@ pub(super) struct CommittedLog {
     /// Each epoch that holds records, with its first offset.
     epochs: Vec<(LeaderEpoch, Offset)>,
     pub(super) end: Offset,
+    /// The records whose loss the operator has accepted. No replica need hold them.
+    pub(super) gap: Range<Offset>,
 }
 
 impl CommittedLog {
@@ -17,7 +21,7 @@ impl CommittedLog {
 
     /// Takes in whatever is below the replica's high watermark and is not here yet.
     pub(super) fn extend(&mut self, view: &ReplicaView) {
-        let mut offset = self.end.max(view.start);
+        let mut offset = self.past_gap(self.end.max(view.start));
         while offset < view.high_watermark
             && let Some(epoch) = view.epochs.at(offset)
         {
@@ -37,12 +41,14 @@ impl CommittedLog {
     /// The first offset from `start` on at which the replica and this log do not hold one record.
     pub(super) fn shared_with(&self, view: &ReplicaView, start: Offset) -> Offset {
         let (mut offset, end) = (start.max(view.start), self.end.min(view.end));
+        offset = self.past_gap(offset).min(end.max(offset));
         while offset < end
             && let Some(epoch) = self.epoch_at(offset)
             && view.epochs.at(offset) == Some(epoch)
         {
             let own_next = self.epochs.get(self.following(offset)).map(|(_, first)| *first);
             offset = own_next.into_iter().chain(view.epochs.around(epoch).1).fold(end, Offset::min);
+            offset = self.past_gap(offset).min(end);
         }
         offset
     }
@@ -51,6 +57,10 @@ impl CommittedLog {
     pub(super) fn is_held_by(&self, view: &ReplicaView, start: Offset) -> bool {
         let stored = view.committed.min(self.shared_with(view, start));
         self.end <= start || (view.start <= start && stored >= self.end)
+    }
+
+    fn past_gap(&self, offset: Offset) -> Offset {
+        if self.gap.contains(&offset) { self.gap.end } else { offset }
     }
 
     fn following(&self, offset: Offset) -> usize {

@@ -47,6 +47,15 @@ impl Witness {
         })
     }
 
+    /// Whether the quorum has three voters or more, and no change of them is in flight.
+    pub(crate) fn can_spare_a_voter(&self) -> bool {
+        let metadata = &self.0.lock().metadata;
+        metadata.controller().and_then(|id| metadata.views.get(&id)).is_some_and(|(_, view)| {
+            let voters = Vec::from_iter(view.members.iter().filter(|member| member.is_voter));
+            voters.len() >= 3 && voters.iter().all(|voter| voter.log_end == Some(view.committed))
+        })
+    }
+
     /// Whether the cluster promises to outlive the loss of all that this node holds.
     pub(crate) fn can_spare(&self, node: BrokerId) -> bool {
         let is_spare = |view: &QuorumView| {

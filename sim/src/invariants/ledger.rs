@@ -1,11 +1,12 @@
 //! One partition: its committed log, its replicas as they are, and the invariants between them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use ottla_cluster::Partition as Assigned;
 use ottla_config::Overrides;
 use ottla_replication::ReplicaView;
-use ottla_wire::{BrokerId, LeaderEpoch};
+use ottla_wire::{BrokerId, LeaderEpoch, Offset};
 use tracing::{debug, info};
 
 use super::Receipt;
@@ -95,8 +96,8 @@ impl Ledger {
         self.harmed.extend(self.assigned.replicas.contains(&node).then_some(node));
     }
 
-    pub(super) fn accept_loss(&mut self) {
-        self.risky_epochs.insert(LeaderEpoch(self.assigned.leader_epoch.0 + 1));
+    pub(super) fn accept_loss(&mut self, offsets: Range<Offset>) {
+        self.log.gap = offsets;
     }
 
     pub(super) fn handle_view(&mut self, node: BrokerId, view: Option<&ReplicaView>) {
@@ -180,7 +181,9 @@ impl Ledger {
         let is_risky = self.risky_epochs.extract_if(..=epoch, |_| true).count() > 0;
         if is_newest && is_risky {
             let (partition, end) = (self.name, self.log.end);
-            self.log.cut(self.log.shared_with(view, self.assigned.log_start));
+            // What the new leader has not made durable is at risk too.
+            let start = self.assigned.log_start;
+            self.log.cut(self.log.shared_with(view, start).min(view.committed.max(start)));
             self.refounded = epoch;
             let from = self.log.end;
             info!(
@@ -188,6 +191,9 @@ impl Ledger {
                 end - from
             );
             if self.announces_loss {
+                // A log that ended before the start lacks deleted records too, and so may store
+                // their retries.
+                let from = if from > start { from } else { Offset(0) };
                 self.recorder.record(Event::TailLost { partition, from });
             }
         }

@@ -70,6 +70,11 @@ impl Metadata {
         self.wiped.extend(members.filter(|member| member.node == node).map(|member| member.disk));
     }
 
+    /// The survivor takes the term after its own, which another may have won and never used.
+    pub(super) fn handle_rebuild(&mut self) {
+        self.leaders_by_term.clear();
+    }
+
     pub(super) fn controller(&self) -> Option<BrokerId> {
         self.leaders_by_term.values().next_back().copied()
     }

@@ -11,6 +11,7 @@ mod metadata;
 mod offices;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use ottla_cluster::{Image, QuorumView};
@@ -105,10 +106,13 @@ impl Witness {
         self.0.lock().metadata.handle_wipe(node);
     }
 
-    /// The operator lets the topic's next leaders do without what is damaged.
-    pub(crate) fn accept_loss(&self, topic: Topic) {
-        let ledgers = &mut self.0.lock().ledgers;
-        ledgers.values_mut().filter(|it| it.name.topic == topic).for_each(Ledger::accept_loss);
+    pub(crate) fn handle_rebuild(&self) {
+        self.0.lock().metadata.handle_rebuild();
+    }
+
+    /// The operator lets the partition do without these records.
+    pub(crate) fn accept_loss(&self, partition: Partition, offsets: Range<Offset>) {
+        self.0.lock().ledger(partition).expect("it had records").accept_loss(offsets);
     }
 
     /// How old an answer may be. A deposed leader's is as old as its successor's office.

@@ -12,8 +12,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tracing::info;
 
-use super::Node;
 use super::process::Inbox;
+use super::{Node, is_node};
 use crate::network::Stream;
 use crate::shared::Shared;
 use crate::{Dice, trace};
@@ -133,7 +133,8 @@ impl Half {
         if len == 0 || self.breaks("read") {
             return None;
         }
-        if self.dice.chance(self.node.weather().late_request) {
+        let is_held_up = self.node.state.lock().held_up == Some(self.peer.ip());
+        if is_held_up || self.dice.chance(self.node.weather().late_request) {
             let delay = self.dice.millis(128..=4000);
             info!(target: "fault", "what {} sent to node {} is held up for {delay:?}", self.peer, self.node.id);
             sleep(delay).await;
@@ -146,7 +147,7 @@ impl Half {
         let weather = self.node.weather();
         let is_slow = self.dice.chance(weather.slow_reader);
         let len: usize = chunks.iter().map(Chunk::len).sum();
-        let mut sent = 0;
+        let (mut sent, garbled) = (0, self.garble(&chunks));
         while sent < len {
             if self.breaks("write") {
                 return None;
@@ -155,7 +156,11 @@ impl Half {
             let bytes = self.gather(&chunks, sent, portion);
             let is_lone = || self.node.origin().is_none();
             assert!(bytes.is_some() || !is_lone(), "the core sent more of a file than there is");
-            let bytes = bytes?;
+            let mut bytes = bytes?;
+            if let Some(byte) = garbled.and_then(|at| bytes.get_mut(at.checked_sub(sent)?)) {
+                info!(target: "fault", "node {} sends {} a damaged batch", self.node.id, self.peer);
+                *byte ^= 1;
+            }
             trace::digest(&bytes);
             stream.write_all(&bytes).await.ok()?;
             sent += portion;
@@ -182,6 +187,13 @@ impl Half {
             });
         }
         Some(gathered)
+    }
+
+    /// Where a byte is to be damaged: at a batch's end, which its checksum covers.
+    fn garble(&mut self, chunks: &[Chunk]) -> Option<usize> {
+        let file = chunks.iter().position(|chunk| matches!(chunk, Chunk::File { .. }))?;
+        let is_garbled = is_node(self.peer) && self.dice.chance(self.node.weather().garbled_copy);
+        is_garbled.then(|| chunks[..=file].iter().map(Chunk::len).sum::<usize>() - 1)
     }
 
     fn portion(&mut self, len: usize, split: f64) -> usize {

@@ -77,22 +77,20 @@ impl Membership {
         (1..=nodes).map(member).collect()
     }
 
-    pub(super) fn settings(&self, id: i32) -> Vec<String> {
-        let quorum_address = |id| match self.quorum_apart {
+    pub(super) fn quorum_address(&self, id: i32) -> SocketAddr {
+        match self.quorum_apart {
             true => SocketAddr::new(address_of(id).ip(), CONTROLLER_PORT),
             false => address_of(id),
-        };
+        }
+    }
+
+    pub(super) fn settings(&self) -> Vec<String> {
+        let quorum_address = |id| self.quorum_address(id);
         let roles = [(self.is_broker, "broker"), (self.is_controller, "controller")];
         let roles = Vec::from_iter(roles.into_iter().filter_map(|(has, role)| has.then_some(role)));
-        let mut listeners = Vec::new();
-        listeners.extend(self.is_broker.then(|| format!("PLAINTEXT://{}", address_of(id))));
-        if self.quorum_apart && self.is_controller {
-            listeners.push(format!("CONTROLLER://{}", quorum_address(id)));
-        }
         let timing = self.timing;
         let mut settings = vec![
             format!("process.roles={}", roles.join(",")),
-            format!("listeners={}", listeners.join(",")),
             format!("broker.heartbeat.interval.ms={}", timing.heartbeat_ms),
             format!("broker.session.timeout.ms={}", timing.session_ms),
             format!("controller.quorum.election.timeout.ms={}", timing.election_ms),

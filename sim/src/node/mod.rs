@@ -4,11 +4,13 @@ mod connection;
 mod membership;
 mod ports;
 mod process;
+mod recover;
 mod shape;
 mod weather;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::DerefMut;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +26,7 @@ pub use self::membership::{Membership, Origin, Timing};
 use self::process::Inbox;
 pub use self::shape::Shape;
 pub use self::weather::Weather;
+use crate::history::Partition;
 use crate::invariants::Witness;
 use crate::network::Network;
 use crate::shared::Shared;
@@ -60,6 +63,12 @@ struct State {
     status: Status,
     control: Option<Inbox>,
     has_served: bool,
+    /// Whether its files have been damaged since it last served, so that it may refuse to start.
+    is_damaged: bool,
+    /// `--accept-loss`, which the operator gives until a start gets through.
+    accepts_loss: bool,
+    /// `--join`, beside whatever its settings say.
+    joins: Option<SocketAddr>,
     /// Whether unsynced bytes may have been lost since the last start.
     lost_cache: bool,
     clock_skew_ms: i64,
@@ -67,6 +76,8 @@ struct State {
     /// No disk operation takes effect before this.
     stalled_until: Duration,
     disk_changes: u64,
+    /// The host whose every request is held up.
+    held_up: Option<IpAddr>,
 }
 
 impl Node {
@@ -87,11 +98,15 @@ impl Node {
             status: Status::Down,
             control: None,
             has_served: false,
+            is_damaged: false,
+            accepts_loss: false,
+            joins: None,
             lost_cache: false,
             clock_skew_ms: 0,
             latest_clock: wall_clock(),
             stalled_until: Duration::ZERO,
             disk_changes: 0,
+            held_up: None,
         });
         Node { id, host, network: network.clone(), witness: witness.clone(), disk, state }
     }
@@ -190,11 +205,72 @@ impl Node {
     /// Takes the machine away, and puts one with blank disks in its place.
     pub fn wipe(&self) {
         info!(target: "fault", "node {} loses its disks", self.id);
-        self.witness.handle_wipe(self.id());
+        self.handle_metadata_lost();
         self.network.power_off(self.address().ip());
         self.end(Status::Down);
         let mut state = self.state.lock();
         *self.disk.lock() = Disk::new(&state.shape.volumes(), state.dice.fork());
+    }
+
+    /// Puts a blank disk in the place of one of a stopped node's.
+    pub fn wipe_volume(&self, volume: &Path) {
+        self.witness.handle_harm(self.id());
+        self.disk().remove(&volume.join("ottla"));
+        if self.shape().metadata_directory().starts_with(volume) {
+            self.handle_metadata_lost();
+        }
+    }
+
+    /// Makes a stopped node a new member of the quorum, which keeps its logs.
+    pub fn remove_metadata(&self) {
+        self.disk().remove(&self.shape().metadata_directory());
+        self.handle_metadata_lost();
+    }
+
+    /// The paths of a partition's segments, in order.
+    pub fn segments(&self, partition: Partition) -> Vec<PathBuf> {
+        let folder = format!("{}-{}", partition.topic.name(), partition.index);
+        let mut paths = self.disk().paths();
+        paths.retain(|path| {
+            path.extension().is_some_and(|extension| extension == "log")
+                && path.parent().is_some_and(|parent| parent.ends_with(&folder))
+        });
+        paths
+    }
+
+    /// Lets the node refuse to start, until it next serves.
+    pub fn declare_damage(&self) {
+        self.witness.handle_harm(self.id());
+        self.state.lock().is_damaged = true;
+    }
+
+    /// Starts it with `--accept-loss`, until it next serves. That alone excuses no loss.
+    pub fn accept_loss(&self) {
+        self.state.lock().accepts_loss = true;
+    }
+
+    pub(crate) fn accepts_loss(&self) -> bool {
+        self.state.lock().accepts_loss
+    }
+
+    /// Starts it with `--join` from now on.
+    pub(crate) fn join(&self, other: &Node) {
+        let address = other.shape().controller_address(other.id).unwrap_or(other.address());
+        self.state.lock().joins = Some(address);
+    }
+
+    pub(crate) fn has_served(&self) -> bool {
+        self.state.lock().has_served
+    }
+
+    /// Right after [`Node::stop`], whether nothing got in its way.
+    pub(crate) fn has_stopped_cleanly(&self) -> bool {
+        self.status() == Status::Down && !self.state.lock().lost_cache
+    }
+
+    fn handle_metadata_lost(&self) {
+        self.witness.handle_wipe(self.id());
+        let mut state = self.state.lock();
         // A node whose settings name no other would found a second cluster, unless told to join.
         let alone = [Origin::Founder, Origin::Static(1..=1), Origin::Dynamic(1..=1)];
         let membership = state.shape.membership.as_mut();
@@ -217,19 +293,28 @@ impl Node {
         sleep(duration).await;
     }
 
+    /// Whatever the sender has to say in this time is late.
+    pub(crate) async fn hold_up_requests(&self, sender: &Node, duration: Duration) {
+        self.state.lock().held_up = Some(sender.address().ip());
+        sleep(duration).await;
+        self.state.lock().held_up = None;
+    }
+
     /// `None` for a lone node.
     pub(crate) fn origin(&self) -> Option<Origin> {
         Some(self.state.lock().shape.membership.as_ref()?.origin.clone())
     }
 
     /// Starts a process, and says whether unsynced bytes may have been lost since the last start.
-    pub(crate) fn start(&self, accept_loss: bool) -> bool {
+    pub(crate) fn start(&self) -> bool {
         assert!(!self.is_running(), "node {} is running already", self.id);
         self.network.power_on(self.address().ip());
         let founds = self.origin().is_none_or(|origin| origin == Origin::Founder);
         let mut state = self.state.lock();
         info!("node {} starts with {} data shards", self.id, state.shape.shards);
-        let config = state.shape.config(self.id);
+        let (mut config, accept_loss) = (state.shape.config(self.id), state.accepts_loss);
+        let joins = Vec::from_iter(state.joins.map(|address| address.to_string()));
+        config.join(&joins).expect("a node's address is valid");
         let setup =
             Arc::new(Setup { config, new_cluster: founds && !state.has_served, accept_loss });
         let runtime = Handle::current();
@@ -264,7 +349,7 @@ impl Node {
         info!("node {} serves", self.id);
         self.witness.handle_ready(self.id());
         let mut state = self.state.lock();
-        state.has_served = true;
+        (state.has_served, state.is_damaged, state.accepts_loss) = (true, false, false);
         if state.status == Status::Starting {
             state.status = Status::Serving;
         }
@@ -274,7 +359,7 @@ impl Node {
         info!("node {} exits: {outcome:?}", self.id);
         let has_cause = match outcome {
             Ok(()) => self.status() == Status::Stopping,
-            Err(_) => self.disk().has_failed(),
+            Err(_) => self.disk().has_failed() || self.state.lock().is_damaged,
         };
         assert!(has_cause, "node {} exited for no fault of its disk: {outcome:?}", self.id);
         self.end(outcome.map_or_else(Status::Failed, |()| Status::Down));
@@ -290,6 +375,10 @@ impl Node {
     fn weather(&self) -> Weather {
         self.state.lock().weather
     }
+}
+
+fn is_node(address: SocketAddr) -> bool {
+    matches!(address.ip(), IpAddr::V4(ip) if ip.octets()[..3] == [10, 0, 0])
 }
 
 fn address_of(id: i32) -> SocketAddr {

@@ -1,11 +1,13 @@
 //! A node's settings.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use ottla_config::{Host, NodeConfig};
 
 use super::{Membership, Origin, address_of};
 use crate::Dice;
+use crate::theme::Theme;
 
 /// The settings that seeds vary. Limits are tiny, so that a short run meets them.
 #[derive(Clone, Debug)]
@@ -61,6 +63,23 @@ impl Shape {
         Shape { shards, log_dirs, membership: Some(membership), ..Shape::draw(dice) }
     }
 
+    pub(crate) fn suit(self, theme: Option<Theme>) -> Shape {
+        match theme {
+            Some(Theme::Surge) => Shape {
+                shards: 1,
+                log_dirs: 1,
+                journal_bytes: 4 << 20,
+                memory_bytes: 256 << 20,
+                ..self
+            },
+            // Snapshots of so much metadata on every node after every change would take long.
+            Some(Theme::Ballast) if self.membership.is_some() => {
+                Shape { snapshot_bytes: 32 << 10, ..self }
+            }
+            _ => self,
+        }
+    }
+
     pub(crate) fn is_broker(&self) -> bool {
         self.membership.as_ref().is_none_or(|membership| membership.is_broker)
     }
@@ -80,12 +99,30 @@ impl Shape {
         format!("/disk{volume}/ottla")
     }
 
+    pub(crate) fn metadata_directory(&self) -> PathBuf {
+        self.volumes()[if self.metadata_apart { self.log_dirs } else { 0 }].join("ottla/metadata")
+    }
+
+    /// Those in the node's file.
+    pub(crate) fn listeners(&self, id: i32) -> Vec<String> {
+        let mut listeners = Vec::new();
+        listeners.extend(self.is_broker().then(|| format!("PLAINTEXT://{}", address_of(id))));
+        listeners.extend(self.controller_address(id).map(|it| format!("CONTROLLER://{it}")));
+        listeners
+    }
+
+    /// If the node has a listener for the quorum alone.
+    pub(super) fn controller_address(&self, id: i32) -> Option<SocketAddr> {
+        let membership = self.membership.as_ref().filter(|it| it.quorum_apart && it.is_controller);
+        membership.map(|membership| membership.quorum_address(id))
+    }
+
     pub(super) fn config(&self, id: i32) -> NodeConfig {
         let paths: Vec<_> = (0..self.volumes().len()).map(Shape::directory).collect();
         let (log_dirs, metadata) = paths.split_at(self.log_dirs);
         let mut settings = vec![
             format!("node.id={id}"),
-            format!("listeners=PLAINTEXT://{}", address_of(id)),
+            format!("listeners={}", self.listeners(id).join(",")),
             format!("log.dirs={}", log_dirs.join(",")),
             format!("num.shards={}", self.shards),
             format!("log.journal.bytes={}", self.journal_bytes),
@@ -98,7 +135,7 @@ impl Shape {
             "log.retention.ms=-1".to_owned(),
         ];
         settings.extend(metadata.iter().map(|path| format!("metadata.log.dir={path}")));
-        settings.extend(self.membership.iter().flat_map(|membership| membership.settings(id)));
+        settings.extend(self.membership.iter().flat_map(Membership::settings));
         let host = Host { cores: self.shards, memory_bytes: 1 << 30, name: format!("node{id}") };
         let (mut config, _) =
             NodeConfig::load(None, &settings, &host).expect("a shape's settings are valid");

@@ -15,6 +15,8 @@ pub struct Weather {
     pub reset: f64,
     /// A request is held up until its sender may have given up.
     pub late_request: f64,
+    /// A batch is damaged on its way from a file to a follower, after the leader has checked it.
+    pub garbled_copy: f64,
     /// A message between shards is held up, and those behind it.
     pub sibling_delay: f64,
     /// A shard is kept off its core, so that its inputs pile up.
@@ -31,6 +33,7 @@ impl Weather {
         slow_reader: 0.0,
         reset: 0.0,
         late_request: 0.0,
+        garbled_copy: 0.0,
         sibling_delay: 0.0,
         shard_delay: 0.0,
         slow_disk: 0.0,
@@ -48,6 +51,7 @@ impl Weather {
             slow_reader: rate(0.03),
             reset: rate(0.01),
             late_request: rate(0.005),
+            garbled_copy: rate(0.05),
             sibling_delay: rate(0.1),
             shard_delay: rate(0.05),
             slow_disk: rate(0.02),

@@ -6,6 +6,7 @@ mod operator;
 mod payload;
 mod reader;
 mod settings;
+mod steward;
 mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,11 +18,16 @@ use ottla_wire::Offset;
 
 pub use self::operator::Operator;
 pub use self::reader::{Reader, Session};
-pub(crate) use self::settings::may_lose;
+pub(crate) use self::settings::{THROTTLED, may_lose};
+use self::steward::Steward;
 pub use self::writer::{Outcome, Writer};
 use crate::history::{Partition, Topic};
+use crate::theme::Theme;
 use crate::time::until;
 use crate::{Dice, Node, World};
+
+/// The one that a [`Theme`] is about.
+pub(crate) const FIRST_TOPIC: Topic = Topic { number: 0, generation: 0 };
 
 const MAX_TOPICS: usize = 3;
 const MAX_PARTITIONS: i32 = 6;
@@ -30,6 +36,8 @@ pub(crate) struct Workload {
     world: World,
     dice: Dice,
     operator: Operator,
+    steward: Steward,
+    theme: Option<Theme>,
     crews: BTreeMap<Topic, Crew>,
     topics_made: u16,
     used_names: BTreeSet<u16>,
@@ -59,20 +67,40 @@ enum Chore {
     CancelReassignment,
     ElectPreferred,
     AlterMinIsr,
+    Throttle,
+    ChangeListeners,
+    ChangeVoters,
+}
+
+impl Chore {
+    /// A theme uses topics by their names, and needs some things to stay as they are.
+    fn spoils(self, theme: Theme) -> bool {
+        use Chore::*;
+        match theme {
+            _ if matches!(self, Delete | Recreate) => true,
+            Theme::Salvage | Theme::Stranding => matches!(self, Reassign | AlterMinIsr),
+            Theme::Siege => matches!(self, Throttle | ChangeVoters),
+            Theme::Surge => matches!(self, Alter),
+            Theme::Ballast | Theme::Rebuild => false,
+        }
+    }
 }
 
 impl Workload {
-    pub(crate) fn new(world: &World, min_copies: usize) -> Workload {
+    /// With `damages`, the cluster is kept able to lose all that any one node holds.
+    pub(crate) fn new(world: &World, damages: bool, theme: Option<Theme>) -> Workload {
         let (dice, operator) = (world.dice(), Operator::new(world));
         let (crews, topics_made, used_names) = Default::default();
         Workload {
             world: world.clone(),
             dice,
             operator,
+            steward: Steward::new(world),
+            theme,
             crews,
             topics_made,
             used_names,
-            min_copies,
+            min_copies: if damages { 2 } else { 1 },
         }
     }
 
@@ -84,7 +112,12 @@ impl Workload {
             chores.extend([Reassign, Reassign, CancelReassignment, ElectPreferred, AlterMinIsr]);
         }
         chores.retain(|_| self.dice.chance(0.6));
+        chores.extend(self.dice.chance(0.2).then_some(ChangeListeners));
+        if self.world.is_cluster() {
+            chores.extend([Throttle, ChangeVoters].into_iter().filter(|_| self.dice.chance(0.3)));
+        }
         chores.extend([AskForProducerId, Audit]);
+        chores.retain(|chore| self.theme.is_none_or(|theme| !chore.spoils(theme)));
         for number in 0..self.dice.range(1..=2) {
             self.create(number).await;
         }
@@ -95,6 +128,7 @@ impl Workload {
             let chore = self.dice.pick(&chores);
             self.perform(chore).await;
         }
+        self.steward.lift_throttles().await;
         for crew in self.crews.into_values() {
             for finisher in crew.finishers {
                 finisher.await.expect("a user lives as long as its topic");
@@ -106,7 +140,8 @@ impl Workload {
     }
 
     async fn perform(&mut self, chore: Chore) {
-        let topics: Vec<_> = self.world.topics().into_iter().collect();
+        let mut topics = Vec::from_iter(self.world.topics());
+        topics.retain(|(topic, _)| self.crews.contains_key(topic));
         let (topic, description) = self.dice.pick(&topics);
         let partition = Partition { topic, index: self.dice.range(0..description.partitions) };
         let may_delete = self.operator.may_delete(topic);
@@ -141,6 +176,14 @@ impl Workload {
                 }
             }
             Chore::ElectPreferred => _ = self.operator.elect_preferred(partition).await,
+            Chore::Throttle => {
+                self.steward.throttle().await;
+                for name in THROTTLED {
+                    self.alter(topic, name, Some("*".to_owned())).await;
+                }
+            }
+            Chore::ChangeListeners => self.steward.change_listeners().await,
+            Chore::ChangeVoters => self.steward.change_voters(self.min_copies > 1).await,
             Chore::DeleteRecords => {
                 if let Ok(end) = Reader::connect(&self.world).await.latest(partition).await {
                     let within = Offset(self.dice.range(0..=end.0));
@@ -149,8 +192,9 @@ impl Workload {
                 }
             }
             Chore::AskForProducerId => _ = self.operator.ask_for_producer_id().await,
-            // Any broker of a cluster may be behind, so it is audited only at rest.
-            _ if self.world.is_cluster() => {}
+            // Any broker of a cluster may be behind, so it is audited only at rest. Nor is a
+            // node on which another operator is at work.
+            _ if self.world.is_cluster() || self.theme == Some(Theme::Ballast) => {}
             _ => _ = self.operator.audit().await,
         }
     }
@@ -179,6 +223,9 @@ impl Workload {
             settings::draw_replication(&mut description, self.min_copies, &mut self.dice);
             replicas = self.dice.chance(0.3).then(|| self.draw_replication_factor() as i16);
         }
+        if let Some(theme) = self.theme.filter(|_| topic == FIRST_TOPIC) {
+            replicas = settings::suit(&mut description, theme).or(replicas);
+        }
         let witness = self.world.witness();
         let version = witness.image().version();
         self.operator.create_replicated(topic, description, replicas).await;
@@ -193,7 +240,9 @@ impl Workload {
         if self.dice.chance(0.4) {
             finishers.push(host.spawn(follower::keep_following(world(), topic)));
         }
-        for _ in 0..self.dice.range(0..=2) {
+        // To read a surge again and again would take long.
+        let most_readers = if self.theme == Some(Theme::Surge) { 0 } else { 2 };
+        for _ in 0..self.dice.range(0..=most_readers) {
             host.spawn(reader::keep_reading(world(), topic));
         }
         host.spawn(reader::keep_searching(world(), topic));

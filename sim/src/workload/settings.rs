@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::Dice;
 use crate::history::Description;
+use crate::theme::Theme;
 
 /// Those that may change while a topic lives, and how many new topics have each.
 const CHANGEABLE: &[(&str, f64)] = &[
@@ -22,6 +23,8 @@ const FIXED: &[(&str, f64)] = &[("message.timestamp.type", 0.25), ("flush.messag
 
 const UNCLEAN: &str = "unclean.leader.election.enable";
 pub(super) const MIN_ISR: &str = "min.insync.replicas";
+pub(crate) const THROTTLED: [&str; 2] =
+    ["leader.replication.throttled.replicas", "follower.replication.throttled.replicas"];
 
 /// Whether a topic commits records that a power cut or an election may take.
 pub(crate) fn may_lose(topic: &Description) -> bool {
@@ -49,6 +52,28 @@ pub(super) fn draw_replication(topic: &mut Description, min_copies: usize, dice:
     }
     if dice.chance(0.15) {
         topic.settings.insert(UNCLEAN.to_owned(), "true".to_owned());
+    }
+}
+
+/// Fits a topic to a theme, and gives the replication factor that it then needs.
+pub(super) fn suit(topic: &mut Description, theme: Theme) -> Option<i16> {
+    let settings = &mut topic.settings;
+    match theme {
+        Theme::Surge => {
+            let obstacles = ["flush.messages", "compression.type", "internal.segment.bytes"];
+            settings.retain(|name, _| !obstacles.contains(&name.as_str()));
+            topic.partitions = 28;
+            None
+        }
+        Theme::Salvage => {
+            settings.retain(|name, _| name != "flush.messages" && name != UNCLEAN);
+            Some(1)
+        }
+        Theme::Stranding => {
+            settings.extend([(UNCLEAN, "true"), (MIN_ISR, "1")].map(|(a, b)| (a.into(), b.into())));
+            Some(2)
+        }
+        Theme::Ballast | Theme::Rebuild | Theme::Siege => None,
     }
 }
 

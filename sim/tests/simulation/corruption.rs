@@ -45,7 +45,8 @@ fn damage_that_start_up_finds_keeps_a_partition_offline_until_the_loss_is_accept
             stage.node.stop().await;
         }
 
-        stage.world.start_accepting_loss(&stage.node, TOPIC);
+        stage.world.accept_loss(&stage.node, partition(0), Offset(1)..Offset(4));
+        stage.world.start(&stage.node);
         stage.node.serving().await;
         let next = stage.writer.write(partition(0), 100).await.unwrap();
         assert_eq!(next.offset, Some(Offset(4)), "the offsets of what was lost stay unused");

@@ -4,12 +4,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use madsim::time::sleep;
+use ottla_client::Offset;
 use ottla_cluster::LogReport;
 use ottla_sim::history::{Partition, Topic};
 use ottla_sim::{Failure, Reader, Shape, Status, Timing};
 
 use crate::cluster::{PARTITION, TIMING, brokers, brokers_with, ids, play, wait_for};
-use crate::stage::{TOPIC, describe, rot, segments};
+use crate::stage::{TOPIC, describe, rot};
 
 const SMALL_SEGMENTS: (&str, &str) = ("internal.segment.bytes", "2000");
 
@@ -58,7 +59,7 @@ fn a_replica_in_a_failed_directory_is_refilled_in_another() {
     play(brokers_with(TIMING, shape), async |cluster| {
         let [a, b, _] = &cluster.begin(&[]).await;
         sleep(Duration::from_secs(3)).await;
-        let old = segments(a, PARTITION).remove(0);
+        let old = a.segments(PARTITION).remove(0);
         a.disk().fail(Failure::Sync, 0);
         cluster.write(1).await;
         assert!(cluster.has_reached("directory failed"));
@@ -66,7 +67,7 @@ fn a_replica_in_a_failed_directory_is_refilled_in_another() {
 
         cluster.heal().await;
         sleep(Duration::from_secs(2)).await;
-        assert!(segments(a, PARTITION).iter().any(|new| new.parent() != old.parent()));
+        assert!(a.segments(PARTITION).iter().any(|new| new.parent() != old.parent()));
         cluster.make_leader(a).await;
         assert_eq!(cluster.records().await, 4);
     });
@@ -78,9 +79,12 @@ fn a_follower_copies_a_log_in_which_accepted_loss_has_left_a_gap() {
         let [a, b, _] = &cluster.begin_unreplicated(&[SMALL_SEGMENTS]).await;
         cluster.write(12).await;
         cluster.stop(&[a]).await;
-        let middle = segments(a, PARTITION).remove(1);
-        a.disk().remove(&middle);
-        cluster.world.start_accepting_loss(a, TOPIC);
+        let segments = a.segments(PARTITION);
+        let base =
+            |path: &Path| Offset(path.file_stem().unwrap().to_str().unwrap().parse().unwrap());
+        a.disk().remove(&segments[1]);
+        cluster.world.accept_loss(a, PARTITION, base(&segments[1])..base(&segments[2]));
+        cluster.world.start(a);
         cluster.leads(a).await;
         let left = cluster.records().await;
         assert!((1..12).contains(&left));
@@ -89,6 +93,27 @@ fn a_follower_copies_a_log_in_which_accepted_loss_has_left_a_gap() {
         cluster.leads(b).await;
         assert!(cluster.has_reached("follower copies a gap"));
         assert_eq!((cluster.marks(b), cluster.records().await), ((12, 12), left));
+    });
+}
+
+#[test]
+fn a_follower_that_copies_a_gap_at_the_logs_start_keeps_that_start() {
+    play(brokers(), async |cluster| {
+        let [a, b, _] = &cluster.begin_unreplicated(&[]).await;
+        cluster.write(3).await;
+        cluster.stop(&[a]).await;
+        let only = a.segments(PARTITION).remove(0);
+        a.disk().remove(&only);
+        cluster.world.accept_loss(a, PARTITION, Offset(0)..Offset(3));
+        cluster.world.start(a);
+        cluster.write(1).await;
+
+        cluster.operator.reassign(PARTITION, Some(&ids(&[b]))).await.unwrap();
+        cluster.leads(b).await;
+        assert!(cluster.has_reached("follower copies a gap"));
+        let reader = Reader::connect(&cluster.world).await;
+        assert_eq!(reader.earliest(PARTITION).await, Ok(Offset(0)), "a restart would give 0");
+        assert_eq!(cluster.records().await, 1);
     });
 }
 
@@ -117,7 +142,7 @@ fn a_broker_that_has_lost_its_metadata_deletes_no_log() {
     play(brokers(), async |cluster| {
         let [a, ..] = &cluster.begin(&[]).await;
         cluster.stop(&[a]).await;
-        let files = segments(a, PARTITION);
+        let files = a.segments(PARTITION);
         let metadata = Path::new("/disk0/ottla/metadata");
         assert!(!files.is_empty() && a.disk().paths().iter().any(|it| it.starts_with(metadata)));
         a.disk().remove(metadata);
@@ -125,7 +150,7 @@ fn a_broker_that_has_lost_its_metadata_deletes_no_log() {
         cluster.cut(a, &[&cluster.controller()]);
         cluster.world.start(a);
         sleep(Duration::from_secs(5)).await;
-        assert_eq!((a.status(), segments(a, PARTITION)), (Status::Starting, files));
+        assert_eq!((a.status(), a.segments(PARTITION)), (Status::Starting, files));
 
         cluster.heal().await;
         assert!(!cluster.has_reached("deleted log found at start-up"));

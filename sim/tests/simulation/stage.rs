@@ -1,7 +1,6 @@
 //! What every scenario begins with: a node that serves, and clients of it.
 
 use std::ops::Range;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use ottla_client::ProducerConfig;
@@ -54,20 +53,9 @@ pub(crate) fn describe(partitions: i32, settings: &[(&str, &str)]) -> Descriptio
     Description { partitions, settings: settings.collect() }
 }
 
-/// A partition's `.log` files on one node, oldest first.
-pub(crate) fn segments(node: &Node, partition: Partition) -> Vec<PathBuf> {
-    let folder = format!("{}-{}", partition.topic.name(), partition.index);
-    let mut paths = node.disk().paths();
-    paths.retain(|path| {
-        path.extension().is_some_and(|extension| extension == "log")
-            && path.parent().is_some_and(|parent| parent.ends_with(&folder))
-    });
-    paths
-}
-
 /// Flips a bit in the first segment of the first partition, this many tenths of the way through.
 pub(crate) fn rot(node: &Node, tenths: usize) {
-    let segment = segments(node, partition(0)).remove(0);
+    let segment = node.segments(partition(0)).remove(0);
     let mut disk = node.disk();
     let len = disk.contents(&segment).unwrap().len();
     disk.flip_bit(&segment, len * tenths / 10);

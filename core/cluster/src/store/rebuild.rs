@@ -56,10 +56,17 @@ fn take_over(contents: &mut Contents, io: &Io, OpenOptions { node, .. }: &OpenOp
     }
 }
 
+impl Survivor {
+    /// Its last term, and its number of entries.
+    pub fn rank(&self) -> (u64, u64) {
+        (self.last.map_or(0, |last| last.term), index_after(self.last))
+    }
+}
+
 impl fmt::Display for Survivor {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Survivor { node, cluster, last, voters } = self;
-        let (term, entries) = (last.map_or(0, |last| last.term), index_after(*last));
+        let Survivor { node, cluster, voters, .. } = self;
+        let (term, entries) = self.rank();
         let voters: Vec<_> = voters.iter().map(|voter| voter.0).collect();
         write!(
             formatter,

@@ -1,10 +1,14 @@
 //! Faults in a cluster. They overlap, and each undoes itself after a while.
 
-use std::cell::RefCell;
+mod losses;
+mod themes;
+
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::future::{OptionFuture, join};
 use madsim::task::spawn_local;
 use madsim::time::{Instant, sleep, timeout};
 use ottla_wire::BrokerId;
@@ -14,8 +18,9 @@ use super::cuts::Split;
 use super::damage::Damage;
 use super::harms::{self, Ending};
 use crate::network::Cuts;
+use crate::theme::Theme;
 use crate::time::{pause, until};
-use crate::{Dice, Failure, Node, Origin, Timing, Weather, World};
+use crate::{Dice, Failure, Node, Origin, Status, Timing, Weather, World};
 
 /// How long a fault that does damage waits for the cluster to be able to take it.
 const DAMAGE_PATIENCE: Duration = Duration::from_secs(2);
@@ -26,10 +31,22 @@ pub(crate) struct ClusterNemesis {
     /// The nodes that a fault is at work on, and as `None` the network.
     busy: RefCell<BTreeSet<Option<BrokerId>>>,
     damage: RefCell<Damage>,
+    /// The node whose fault stays. No other fault touches it, or the network.
+    besieged: Cell<Option<BrokerId>>,
+}
+
+/// Keeps other faults off a node or the network.
+struct Hold<'a>(&'a ClusterNemesis, Option<BrokerId>);
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        self.0.busy.borrow_mut().remove(&self.1);
+    }
 }
 
 #[derive(Debug)]
 struct Plan {
+    theme: Option<Theme>,
     faults: Vec<Fault>,
     endings: Vec<Ending>,
     /// Whether disks are wiped and segments rot. A failed directory then counts as damage too.
@@ -43,7 +60,7 @@ struct Plan {
     longest_outage_ms: u64,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
     Restart,
     /// Every node loses power.
@@ -51,22 +68,31 @@ enum Fault {
     Pause,
     Split(Split),
     Flap,
+    /// What a follower last sent reaches its leader after the follower's next run has registered.
+    Echo,
+    /// A broker's registration reaches the controller after that of its next run.
+    LateRegistration,
     DiskStall,
     FullDisk,
     Io(Failure),
     Wipe,
+    WipeVolume,
+    DamagedFile,
+    Unregister,
     SegmentRot,
     IndexRot,
     ClockJump,
 }
 
 impl Plan {
-    fn draw(timing: Timing, damages: bool, dice: &mut Dice) -> Plan {
+    fn draw(timing: Timing, damages: bool, theme: Option<Theme>, dice: &mut Dice) -> Plan {
         let mut faults = vec![Fault::Restart; dice.pick(&[1, 2, 4])];
         let others = [
             (Fault::Blackout, 0.25),
             (Fault::Pause, 0.5),
             (Fault::Flap, 0.25),
+            (Fault::Echo, 0.2),
+            (Fault::LateRegistration, 0.15),
             (Fault::DiskStall, 0.3),
             (Fault::FullDisk, 0.2),
             (Fault::Io(Failure::Sync), 0.25),
@@ -78,10 +104,22 @@ impl Plan {
         faults.extend(harms::draw_some(&others, dice));
         faults.extend(harms::draw_some(&Split::ALL.map(|split| (Fault::Split(split), 0.3)), dice));
         if damages {
-            let (wipe, rot) = (Fault::Wipe, Fault::SegmentRot);
-            faults.extend(dice.pick(&[[wipe, wipe], [rot, rot], [wipe, rot]]));
+            use Fault::*;
+            let kinds = [
+                Wipe,
+                Wipe,
+                SegmentRot,
+                SegmentRot,
+                DamagedFile,
+                DamagedFile,
+                WipeVolume,
+                Unregister,
+            ];
+            faults.extend([(); 3].map(|()| dice.pick(&kinds)));
         }
+        faults.retain(|fault| *fault != Fault::Blackout || theme != Some(Theme::Siege));
         Plan {
+            theme,
             faults,
             endings: Ending::draw_some(dice),
             damages,
@@ -97,11 +135,16 @@ impl Plan {
 
 impl ClusterNemesis {
     /// With `damages`, every topic must keep a minimum ISR of two.
-    pub(crate) fn new(world: &World, timing: Timing, damages: bool) -> Rc<ClusterNemesis> {
-        let plan = Plan::draw(timing, damages, &mut world.dice());
+    pub(crate) fn new(
+        world: &World,
+        timing: Timing,
+        damages: bool,
+        theme: Option<Theme>,
+    ) -> Rc<ClusterNemesis> {
+        let plan = Plan::draw(timing, damages, theme, &mut world.dice());
         info!("{plan:?}");
-        let (busy, damage) = Default::default();
-        Rc::new(ClusterNemesis { world: world.clone(), plan, busy, damage })
+        let (busy, damage, besieged) = Default::default();
+        Rc::new(ClusterNemesis { world: world.clone(), plan, busy, damage, besieged })
     }
 
     /// Starts the nodes, of which those that join come late, and harms them.
@@ -125,31 +168,53 @@ impl ClusterNemesis {
                 nemesis.start(&node, dice).await;
             });
         }
-        let end = Instant::now() + duration;
+        let theme = OptionFuture::from(self.plan.theme.map(|theme| self.play(theme, &mut dice)));
+        if let ((), Some(Some(siege))) = join(self.harass(duration), theme).await {
+            let mut core = self.world.nodes();
+            core.retain(|node| node.id() != siege.outcast.id());
+            self.mend(&core).await;
+            siege.demand_progress().await;
+            siege.lift().await;
+        }
+    }
+
+    pub(crate) async fn heal(&self) {
+        self.mend(&self.world.nodes()).await;
+        self.world.declare_healed();
+    }
+
+    async fn harass(self: &Rc<Self>, duration: Duration) {
+        let (end, mut dice) = (Instant::now() + duration, self.world.dice());
         while Instant::now() < end {
             sleep(Duration::from_millis(dice.range(20..self.plan.longest_quiet_ms))).await;
             let (fault, node) = (dice.pick(&self.plan.faults), self.aim(&mut dice));
-            let is_of_network = matches!(fault, Fault::Split(_) | Fault::Flap);
+            let is_of_network = matches!(fault, Fault::Split(_) | Fault::Flap | Fault::Echo);
             let subject = (!is_of_network).then(|| node.id());
             let busy = self.busy.borrow().clone();
-            if busy.len() < self.plan.most_at_once && !busy.contains(&subject) {
+            let is_spared = self.besieged.get().is_some_and(|id| subject.is_none_or(|it| it == id));
+            if busy.len() < self.plan.most_at_once && !busy.contains(&subject) && !is_spared {
                 self.occupy(subject, async move |it, dice| it.inflict(fault, &node, dice).await);
             }
         }
     }
 
     /// Does only what an operator would have to. A node that met no I/O error is not restarted.
-    pub(crate) async fn heal(&self) {
-        self.world.nodes().iter().for_each(harms::calm);
+    async fn mend(&self, nodes: &[Node]) {
+        nodes.iter().for_each(harms::calm);
         until(|| self.busy.borrow().is_empty()).await;
-        for node in self.world.nodes() {
-            harms::calm(&node);
+        for node in nodes {
+            harms::calm(node);
             if node.disk().has_failed() || !node.is_running() {
                 node.stop().await;
-                self.world.start(&node);
+                self.world.start(node);
             }
         }
-        self.world.declare_healed();
+    }
+
+    /// Waits until no other fault is at work on it. Whoever holds both takes the network first.
+    async fn hold(&self, subject: Option<BrokerId>) -> Hold<'_> {
+        until(|| self.busy.borrow_mut().insert(subject)).await;
+        Hold(self, subject)
     }
 
     fn occupy(
@@ -176,8 +241,10 @@ impl ClusterNemesis {
     }
 
     async fn inflict(&self, fault: Fault, node: &Node, dice: &mut Dice) {
-        let is_damage =
-            self.plan.damages && matches!(fault, Fault::Io(_) | Fault::Wipe | Fault::SegmentRot);
+        let is_damage = self.plan.damages && {
+            use Fault::*;
+            matches!(fault, Io(_) | Wipe | WipeVolume | DamagedFile | Unregister | SegmentRot)
+        };
         let claimed = until(|| self.damage.borrow_mut().claim(&self.world, node));
         if is_damage && timeout(DAMAGE_PATIENCE, claimed).await.is_err() {
             return;
@@ -188,6 +255,8 @@ impl ClusterNemesis {
             Fault::Pause => node.pause(self.outage(dice)).await,
             Fault::Split(split) => self.split(split, node, 1, dice).await,
             Fault::Flap => self.split(dice.pick(&Split::ALL), node, dice.range(2..6), dice).await,
+            Fault::Echo => self.echo(dice).await,
+            Fault::LateRegistration => self.register_late(node, dice).await,
             Fault::DiskStall => node.stall_disk(self.outage(dice)).await,
             Fault::FullDisk => {
                 harms::fill_disk(node, dice);
@@ -205,6 +274,11 @@ impl ClusterNemesis {
                 sleep(self.outage(dice)).await;
                 self.start(node, dice).await;
             }
+            Fault::WipeVolume => self.wipe_volume(node, dice).await,
+            Fault::DamagedFile => self.damage_file(node, dice).await,
+            // A request that may yet land would be a second loss, so no more damage is done.
+            Fault::Unregister if !self.unregister(node, dice).await => return,
+            Fault::Unregister => {}
             Fault::SegmentRot => {
                 self.world.declare_rot();
                 self.damage.borrow_mut().rot_segments(node, dice);
@@ -256,6 +330,44 @@ impl ClusterNemesis {
             pause(self.outage(dice) / nodes.len() as u32).await;
             self.start(node, dice).await;
         }
+    }
+
+    /// It spares the link to the controller, which the follower needs to register.
+    async fn echo(&self, dice: &mut Dice) {
+        let (image, controller) = (self.world.image(), self.world.witness().controller());
+        let links = image.partitions().flat_map(|(_, partition)| {
+            partition.isr.iter().filter_map(|follower| Some((*follower, partition.leader?)))
+        });
+        let mut links =
+            Vec::from_iter(links.filter(|(from, to)| from != to && Some(*to) != controller));
+        links.retain(|(follower, _)| !self.busy.borrow().contains(&Some(*follower)));
+        if links.is_empty() {
+            return;
+        }
+        let [follower, leader] = <[_; 2]>::from(dice.pick(&links)).map(|id| self.world.node(id));
+        let _held = self.hold(Some(follower.id())).await;
+        self.world.cut([(follower.address().ip(), leader.address().ip())].into());
+        sleep(dice.millis(64..=200)).await;
+        follower.kill();
+        self.world.start(&follower);
+        _ = timeout(Duration::from_secs(1), until(|| follower.status() != Status::Starting)).await;
+        sleep(dice.millis(1..=50)).await;
+        self.world.cut(Cuts::new());
+    }
+
+    async fn register_late(&self, node: &Node, dice: &mut Dice) {
+        let Some(controller) = self.world.controller() else { return };
+        // Recovery ends by writing this.
+        let path = node.shape().volumes()[0].join("ottla/journal/start.checkpoint");
+        let checkpoint = || node.disk().contents(&path).map(<[u8]>::to_vec);
+        node.kill();
+        let old = checkpoint();
+        self.world.start(node);
+        if timeout(Duration::from_secs(1), until(|| checkpoint() != old)).await.is_ok() {
+            controller.hold_up_requests(node, Duration::from_millis(100)).await;
+            node.kill();
+        }
+        self.start(node, dice).await;
     }
 
     async fn split(&self, split: Split, victim: &Node, times: u32, dice: &mut Dice) {
