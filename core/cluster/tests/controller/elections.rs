@@ -185,7 +185,8 @@ fn a_draining_broker_keeps_only_what_no_other_can_take() {
             (&[Lag(3), Drain(1)], "leader 2, isr 12"),
             (&[Lag(3), Drain(1), Drain(2)], "leader 2, isr 12"),
             (&[Lag(3), Drain(1), Join(3)], "leader 2, isr 23"),
-            (&[Lag(3), Lag(2), Drain(1)], "leader 1, isr 1, eligible 2"),
+            (&[Lag(3), Lag(2), Drain(1)], "leader 2, isr 2, eligible 1"),
+            (&[Lag(3), Lag(2), Drain(2), Drain(1)], "leader 1, isr 1, eligible 2"),
         ],
     );
 }
