@@ -8,7 +8,9 @@ use ottla_client::{Acks, ConsumerConfig, Error, Offset};
 use ottla_cluster::Doubt;
 use ottla_sim::{Reader, Shape, demand};
 
-use crate::cluster::{LONG_SESSIONS, PARTITION, brokers, brokers_with, ids, play, wait_for, writer};
+use crate::cluster::{
+    LONG_SESSIONS, PARTITION, brokers, brokers_with, ids, play, wait_for, writer,
+};
 
 const UNCLEAN: (&str, &str) = ("unclean.leader.election.enable", "true");
 const ONE_COPY: (&str, &str) = ("min.insync.replicas", "1");

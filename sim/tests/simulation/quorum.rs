@@ -164,6 +164,23 @@ fn a_voter_that_cannot_reach_the_controller_causes_no_election() {
 }
 
 #[test]
+fn a_controller_that_holds_no_replica_steps_down_when_its_disk_stalls() {
+    play(voters(), async |cluster| {
+        let [stalled, other, _] = by_office(cluster);
+        let id = stalled.id();
+        let stall =
+            madsim::task::spawn_local(
+                async move { stalled.stall_disk(Duration::from_secs(20)).await },
+            );
+        // Fencing it gives the controller something to write.
+        other.kill();
+        cluster.world.start(&other);
+        wait_for("another controller", || cluster.controller().id() != id).await;
+        assert!(!stall.is_finished());
+    });
+}
+
+#[test]
 fn a_controller_that_is_heard_and_hears_nobody_is_replaced() {
     play(voters(), async |cluster| {
         cluster.begin(&[]).await;

@@ -75,6 +75,7 @@ impl Member {
         });
         io.spawn(heartbeats::run(state.clone()));
         io.spawn(joining::run(state.clone()));
+        io.spawn(step_down_while_stalled(state.clone()));
         Ok(Member(state))
     }
 
@@ -246,6 +247,18 @@ impl State {
             quorum.wait_until(|| (quorum.leader(), quorum.leads()) != known).await;
         };
         self.io.before(deadline, wait).await;
+    }
+}
+
+/// A leader that cannot write its log is still heard, so nobody else would stand for election.
+async fn step_down_while_stalled(state: Rc<State>) {
+    let cluster = &state.node.cluster;
+    loop {
+        state.store.stalls(cluster.stall_limit()).await;
+        if let Some(quorum) = state.quorum() {
+            quorum.step_down().await;
+        }
+        state.io.sleep(cluster.heartbeat_interval).await;
     }
 }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use ottla_config::NodeConfig;
 use ottla_machine::sync::{Promised, Signal, promise};
-use ottla_machine::{DiskError, DiskErrorKind, Io, probe};
+use ottla_machine::{DiskError, DiskErrorKind, Instant, Io, probe};
 use ottla_wire::{ClusterId, DirectoryId};
 use tokio::sync::Mutex;
 
@@ -40,6 +40,9 @@ struct State {
     /// How much more may be appended before a snapshot is due.
     bytes_to_snapshot: Cell<u64>,
     appended: Signal,
+    /// When the job that has the files began.
+    busy_since: Cell<Option<Instant>>,
+    job_began: Signal,
 }
 
 impl Store {
@@ -99,6 +102,8 @@ impl Store {
             snapshot_bytes,
             bytes_to_snapshot: Cell::new(snapshot_bytes),
             appended: Signal::default(),
+            busy_since: Cell::new(None),
+            job_began: Signal::default(),
         }));
         // An earlier start was left waiting for other nodes.
         if options.founds_alone && store.contents().founding.is_none() {
@@ -143,6 +148,18 @@ impl Store {
             }
             Ok(files.room().checked_sub(bytes))
         })
+    }
+
+    /// Whether one job has had the files for this long.
+    fn is_stalled(&self, limit: Duration) -> bool {
+        self.0.busy_since.get().is_some_and(|since| self.0.io.now() >= since + limit)
+    }
+
+    pub(crate) async fn stalls(&self, limit: Duration) {
+        while !self.is_stalled(limit) {
+            let since = self.0.job_began.until(|| self.0.busy_since.get()).await;
+            self.0.io.sleep_until(since + limit).await;
+        }
     }
 
     /// Waits until the log has grown enough to be worth replacing with a snapshot.
@@ -197,9 +214,14 @@ impl Store {
         let (state, (promise, result)) = (self.0.clone(), promise());
         self.0.io.spawn(async move {
             let mut files = state.files.lock().await;
+            state.busy_since.set(Some(state.io.now()));
+            state.job_began.notify();
             loop {
                 match job(&state, &mut files).await {
-                    Ok(value) => return promise.keep(value),
+                    Ok(value) => {
+                        state.busy_since.set(None);
+                        return promise.keep(value);
+                    }
                     Err(error) if error.kind == DiskErrorKind::Full => {
                         probe!("metadata write waits for room");
                         tracing::warn!(%error, "the metadata log waits for room on its disk");
