@@ -207,6 +207,10 @@ impl Replica {
                 probe!("leader elected with a log that ends before its start");
                 return self.wait(Some(Cut::Skip(partition.log_start)));
             }
+            // The start cannot pass what is not durable, and a cut makes all of the log so.
+            if partition.log_start > log.committed() && log.check_writable().is_ok() {
+                return self.wait(Some(Cut::Skip(log.end())));
+            }
             self.take_role(|| Role::Leading(Rc::new(Leader::new(&self.host, log, epoch))));
             self.served.set(Some(epoch));
         }
