@@ -234,8 +234,9 @@ impl Workload {
             until(|| witness.laggard(version).is_none()).await;
         }
         let (host, world) = (self.world.add_host(), || self.world.clone());
+        let is_quiet = self.theme.is_none() && self.dice.chance(0.25);
         let mut finishers: Vec<_> = (0..self.dice.range(1..=3))
-            .map(|_| host.spawn(writer::keep_writing(world(), topic)))
+            .map(|_| host.spawn(writer::keep_writing(world(), topic, is_quiet)))
             .collect();
         if self.dice.chance(0.4) {
             finishers.push(host.spawn(follower::keep_following(world(), topic)));

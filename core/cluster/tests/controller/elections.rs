@@ -333,8 +333,10 @@ fn describe(partition: &Partition) -> String {
         let known = partition.last_known.iter().filter(|(_, known)| **known == doubt);
         sorted(known.map(|(id, _)| *id).collect())
     };
+    // The order in which a partition grows goes by its topic's id.
+    let replicas = partition.replicas.clone();
     let parts = [
-        ("replicas", digits(&partition.replicas), "123"),
+        ("replicas", if partition.grows { sorted(replicas) } else { digits(&replicas) }, "123"),
         ("leader", digits(partition.leader.as_slice()), ""),
         ("isr", sorted(partition.isr.clone()), ""),
         ("min", partition.min_isr.to_string(), "2"),
