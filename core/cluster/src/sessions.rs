@@ -22,6 +22,7 @@ pub(crate) struct Heartbeat {
     pub(crate) published: u64,
     /// It is about to stop, or its disk is full or stalled.
     pub(crate) wants_relief: bool,
+    pub(crate) is_blank: bool,
 }
 
 pub(crate) struct Sessions {

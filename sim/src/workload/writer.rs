@@ -100,7 +100,8 @@ pub(super) async fn keep_writing(world: World, topic: Topic, is_quiet: bool) {
     let mut dice = world.dice();
     let mut writer = Writer::connect(&world, draw_config(&mut dice)).await;
     let max_len = dice.pick(&[40, 200, 200, 200, 1000, 1000, 5000, 16_000]);
-    let (max_burst, max_gap_ms) = if is_quiet { (8, 2500) } else { dice.pick(&[(2, 40), (8, 100), (30, 300)]) };
+    let (max_burst, max_gap_ms) =
+        if is_quiet { (8, 2500) } else { dice.pick(&[(2, 40), (8, 100), (30, 300)]) };
     let partitions = || world.topic(topic, |topic| topic.partitions).unwrap_or(1);
     let mut outcomes = Vec::new();
     while !world.is_healed() {

@@ -1,7 +1,8 @@
 use ottla_client::{Error, ErrorCode, Offset};
-use ottla_sim::Shape;
+use ottla_sim::history::Target;
+use ottla_sim::{Shape, Status, until};
 
-use crate::stage::{Stage, TOPIC, partition, play, rot};
+use crate::stage::{Stage, TOPIC, judge, partition, play, rot};
 
 async fn read_error(stage: &Stage) -> Error {
     stage.reader().await.read_all(partition(0)).await.unwrap_err()
@@ -21,6 +22,44 @@ fn a_read_that_meets_a_flipped_bit_gets_an_error_and_no_damaged_bytes() {
             stage.operator.delete(TOPIC).await;
         });
     }
+}
+
+#[test]
+fn a_node_whose_newest_metadata_is_gone_does_not_fall_back_on_an_older_file() {
+    for seed in 0..8 {
+        judge(seed, async |world| {
+            let node = world.add_node(Shape::default());
+            world.start(&node);
+            node.serving().await;
+            node.kill();
+            world.start(&node);
+            node.serving().await;
+            node.cut_power();
+
+            let paths = node.disk().paths().into_iter();
+            let newest = paths.filter(|path| path.to_string_lossy().contains("/quorum-")).max();
+            node.disk().remove(&newest.unwrap());
+            node.declare_damage();
+            world.start(&node);
+            until(|| node.status() != Status::Starting).await;
+            assert!(matches!(node.status(), Status::Failed(why) if why.contains("is missing")));
+        });
+    }
+}
+
+#[test]
+fn a_log_that_has_lost_every_record_has_no_greatest_timestamp() {
+    play(Shape::default(), async |stage| {
+        stage.create_topic(1, &[]).await;
+        stage.write(partition(0), 3).await;
+        stage.node.stop().await;
+        let segment = stage.node.segments(partition(0)).remove(0);
+        stage.node.disk().remove(&segment);
+        stage.world.accept_loss(&stage.node, partition(0), Offset(0)..Offset(3));
+        stage.start().await;
+        stage.reader().await.search(partition(0), Target::Greatest).await.unwrap();
+        stage.write(partition(0), 1).await;
+    });
 }
 
 #[test]

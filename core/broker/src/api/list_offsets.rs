@@ -105,8 +105,11 @@ async fn look_up(
                 let committed = leader.committed(found.offset + 1, Acks::All, deadline).await;
                 return committed.map(|()| Some(found)).map_err(|_| ErrorCode::OffsetNotAvailable);
             }
-            // No record has a timestamp, so the first has the greatest.
-            Ok(None) if log.start() < leader.high_watermark() => at(log.start()),
+            // No record has a timestamp, so the first has the greatest. Accepted loss may have
+            // left offsets and no record.
+            Ok(None) if log.start() < leader.high_watermark() && log.size_bytes() > 0 => {
+                at(log.start())
+            }
             nothing => nothing,
         },
     }

@@ -35,11 +35,7 @@ fn targets(state: &State) -> BTreeSet<String> {
     let answers = || contacts.values().flatten();
     let mut targets = BTreeSet::from([state.peers.own.address.clone()]);
     targets.extend(answers().filter_map(|status| status.leader.clone()));
-    if let Some(members) = state.quorum().map(|quorum| quorum.members()) {
-        let address = |node| state.sessions.address(node);
-        let voters = members.all.iter().filter(|(id, _)| members.is_voter(**id));
-        targets.extend(voters.map(|(id, it)| address(id.node).unwrap_or(it.address.clone())));
-    }
+    targets.extend(state.quorum().into_iter().flat_map(|quorum| quorum.voter_addresses()));
     if answers().all(|status| status.verdict.is_none()) {
         targets.extend(state.node.cluster.seeds.iter().cloned());
     }
@@ -55,14 +51,20 @@ async fn keep_sending(state: Rc<State>, address: String) {
             may_vote: state.node.cluster.is_controller,
             published: state.published.get(),
             wants_relief: state.wants_relief.get(),
+            is_blank: state.quorum().is_none(),
         };
+        let sent_at = state.io.now();
         let outcome = match state.call(&address, Request::Heartbeat(heartbeat)).await {
             Ok(Response::Heartbeat(status)) => Ok(status),
             Ok(_) => Err(PeerError::NoAnswer),
             Err(error) => Err(error),
         };
-        if outcome.as_ref().is_ok_and(|status| status.verdict == Some(Ok(()))) {
-            state.taken_at.set(state.io.now());
+        match outcome {
+            Ok(Status { verdict: Some(Ok(())), .. }) => state.taken_at.set(state.io.now()),
+            Ok(Status { verdict: Some(Err(_)), .. }) | Err(PeerError::Rejected(_)) => {
+                state.refused_at.set(sent_at);
+            }
+            _ => {}
         }
         state.contacts.borrow_mut().insert(address.clone(), outcome);
         state.heard.notify();

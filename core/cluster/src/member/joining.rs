@@ -78,7 +78,7 @@ fn found(state: &State) -> Option<Founding> {
     }
     let mut voters = BTreeMap::new();
     for seed in &cluster.seeds {
-        let blank = contacts.get(seed)?.as_ref().ok().filter(|it| it.founding.is_none())?;
+        let blank = contacts.get(seed)?.as_ref().ok().filter(|it| it.is_blank)?;
         let (address, seat) = (blank.from.address.clone(), Seat::Automatic);
         let seating = Seating { address, may_vote: true, seat };
         voters.extend(blank.may_vote.then_some((blank.from.id, seating)));
@@ -116,8 +116,9 @@ async fn watch_contacts(state: Rc<State>) {
         });
         match refusal {
             None => wanted_at = io.now(),
-            // This node's own last run may hold its id for one timeout.
-            Some(_) if io.now() < wanted_at + 2 * timeout => {}
+            // This node's own last run may hold its id for one timeout. It is the time of asking
+            // that counts, since this node may have been paused since.
+            Some(_) if state.refused_at.get() < wanted_at + 2 * timeout => {}
             Some(refusal) => return io.exit(Err(refusal)),
         }
         if io.now() >= complain_at {
@@ -133,7 +134,7 @@ async fn watch_contacts(state: Rc<State>) {
 
 fn describe(outcome: &Result<Status, PeerError>) -> String {
     match outcome {
-        Ok(Status { from, founding: None, .. }) => format!("node {}, blank", from.id.node),
+        Ok(Status { from, is_blank: true, .. }) => format!("node {}, blank", from.id.node),
         Ok(Status { from, verdict: Some(_), .. }) => {
             format!("node {}, which leads and knows another node by this id", from.id.node)
         }

@@ -83,6 +83,7 @@ pub(super) async fn answer(state: &Rc<State>, request: Request) -> Response {
 fn take_heartbeat(state: &Rc<State>, heartbeat: Heartbeat) -> Status {
     let (own, from, quorum) = (&state.peers.own, &heartbeat.from, state.quorum());
     let registered = quorum.and_then(|it| it.image().broker(from.id.node).map(|broker| broker.run));
+    let needs_founding = heartbeat.is_blank;
     let has_priority = from.run == own.run || registered == Some(from.run);
     let taken = match from.id.node == own.id.node && from.run != own.run {
         true => Err(own.clone()),
@@ -96,8 +97,11 @@ fn take_heartbeat(state: &Rc<State>, heartbeat: Heartbeat) -> Status {
     Status {
         from: own.clone(),
         may_vote: state.node.cluster.is_controller,
+        is_blank: quorum.is_none(),
         // What is not yet durable must not be adopted.
-        founding: quorum.and_then(|_| state.store.contents().founding.clone()),
+        founding: quorum
+            .filter(|_| needs_founding)
+            .and_then(|_| state.store.contents().founding.clone()),
         leader: state.controller_address(),
         verdict: quorum.is_some_and(|quorum| quorum.leads()).then_some(taken),
     }

@@ -45,7 +45,8 @@ pub(crate) enum Response {
 pub(crate) struct Status {
     pub(crate) from: Identity,
     pub(crate) may_vote: bool,
-    /// `None` if it is blank.
+    pub(crate) is_blank: bool,
+    /// For a sender that is blank.
     pub(crate) founding: Option<Founding>,
     /// The address of the quorum's leader.
     pub(crate) leader: Option<String>,

@@ -112,6 +112,15 @@ impl Quorum {
         self.metrics.borrow_watched().membership_config.membership().into()
     }
 
+    /// Where each last said that it is, or else where the members have it.
+    pub(crate) fn voter_addresses(&self) -> Vec<String> {
+        let metrics = self.metrics.borrow_watched();
+        let members = metrics.membership_config.membership();
+        let listed = |id| Some(members.get_node(id)?.address.clone());
+        let voters = members.get_joint_config().iter().flatten();
+        voters.filter_map(|id| self.sessions.address(id.node).or_else(|| listed(id))).collect()
+    }
+
     fn are_members_committed(&self) -> bool {
         let metrics = self.metrics.borrow_watched();
         *metrics.membership_config.log_id() <= metrics.last_applied

@@ -127,6 +127,8 @@ impl Directory {
         disk.sync([self.path.clone()]).await?;
         self.generation += 1;
         disk.rename(previous, self.spare()).await.map_err(too_late_to_retry)?;
+        // If the old name came back and the new file were lost, the voter would forget unawares.
+        disk.sync([self.path.clone()]).await.map_err(too_late_to_retry)?;
         Ok(opening.end)
     }
 
