@@ -38,7 +38,8 @@ pub struct Summary {
 }
 
 impl Campaign {
-    pub fn run(&self) -> Summary {
+    /// Tells `failed` of each seed that fails, at once.
+    pub fn run(&self, failed: impl Fn(u64) + Sync) -> Summary {
         let began = Instant::now();
         let (seeds, summary) = (Shared::new(self.seeds.clone()), Shared::<Summary>::default());
         let next_seed = || {
@@ -51,6 +52,9 @@ impl Campaign {
                 scope.spawn(|| {
                     while let Some(seed) = next_seed() {
                         let report = self.run_seed(seed);
+                        if report.violation.is_some() {
+                            failed(seed);
+                        }
                         summary.lock().add(seed, report);
                     }
                 });

@@ -84,7 +84,9 @@ fn run(
     Run { seeds, time, size: Size { nodes }, check_determinism, keep_going }: Run,
 ) -> io::Result<bool> {
     let seeds = seeds.unwrap_or(0..u64::MAX);
-    let summary = Campaign { seeds, nodes, time_limit: time, check_determinism, keep_going }.run();
+    let campaign = Campaign { seeds, nodes, time_limit: time, check_determinism, keep_going };
+    let summary =
+        campaign.run(|seed| eprintln!("seed {seed} fails; the report follows at the end"));
     let mut out = io::stdout();
     writeln!(out, "{summary}")?;
     let size = nodes.map_or(String::new(), |nodes| format!(" --nodes {nodes}"));

@@ -10,7 +10,7 @@ fn a_slice_of_seeds_commits_much_through_many_faults_and_passes() {
         check_determinism: false,
         keep_going: true,
     };
-    let summary = campaign.run();
+    let summary = campaign.run(drop);
     assert!(summary.violations.is_empty(), "{:#?}", summary.violations);
     assert!(summary.median_records() >= 200 && summary.median_faults() >= 5, "{summary}");
 }
