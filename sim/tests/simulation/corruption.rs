@@ -63,6 +63,22 @@ fn a_log_that_has_lost_every_record_has_no_greatest_timestamp() {
 }
 
 #[test]
+fn a_damaged_checkpoint_whose_loss_was_accepted_does_not_come_back_with_a_power_cut() {
+    play(Shape::default(), async |stage| {
+        stage.create_topic(1, &[]).await;
+        stage.node.stop().await;
+        let paths = stage.node.disk().paths();
+        let checkpoint = paths.iter().find(|path| path.ends_with("1.checkpoint")).unwrap();
+        stage.node.disk().flip_bit(checkpoint, 20);
+        stage.node.accept_loss();
+        stage.start().await;
+        stage.node.cut_power();
+        stage.start().await;
+        stage.write(partition(0), 1).await;
+    });
+}
+
+#[test]
 fn damage_that_start_up_finds_keeps_a_partition_offline_until_the_loss_is_accepted() {
     // The journal is too large to fill, so no checkpoint spares recovery from checking these.
     play(Shape { journal_bytes: 1 << 20, ..Shape::default() }, async |stage| {

@@ -124,7 +124,7 @@ pub async fn recover<L: Ledger>(
 
 /// Writes the checkpoint whose new boot id retires the old journals and checkpoints.
 async fn begin_boot<L: Ledger>(
-    Recovery { io, config, catalog, .. }: &Recovery<'_>,
+    Recovery { io, config, catalog, accept_loss }: &Recovery<'_>,
     survey: &Survey<L>,
     logs: Vec<bytes::Bytes>,
 ) -> Result<RecoveredDirectory, StartError> {
@@ -153,6 +153,10 @@ async fn begin_boot<L: Ledger>(
         for file in journal_files(shard.0).into_iter().filter(|_| shard.0 > config.shards) {
             disk.remove(file).await?;
         }
+    }
+    // A whole checkpoint that came back would show itself to be retired. A damaged one cannot.
+    if *accept_loss {
+        disk.sync([path.join(layout::JOURNAL)]).await?;
     }
     Ok(RecoveredDirectory { path: path.clone(), limits, boot })
 }
