@@ -18,7 +18,7 @@ use ottla_machine::{DiskError, DiskErrorKind, FilePath, Io, ShardId, probe};
 use ottla_wire::{ClusterId, PartitionId, RunId};
 
 pub use self::error::StartError;
-use self::survey::{Folder, Survey};
+use self::survey::{Folder, Origin, Survey};
 use crate::checkpoint::{self, Saved, StartHeader};
 use crate::directory::FULL_RETRY;
 use crate::journal::BootId;
@@ -94,7 +94,12 @@ pub async fn recover<L: Ledger>(
     if claim.misses_a_directory() {
         tracing::warn!("one of this node's data directories is missing from log.dirs, or is blank");
         for (spec, _) in catalog.logs.values() {
-            folders.entry(spec.partition).or_insert_with(|| Folder::missing(spec, 0, None));
+            let missing = || Folder::missing(spec, 0, None);
+            let folder = folders.entry(spec.partition).or_insert_with(missing);
+            // It is made anew, and must count as the newer if the directory comes back.
+            if accept_loss && folder.origin == Origin::Missing {
+                folder.id.incarnation = catalog.metadata_version + 1;
+            }
         }
     }
 

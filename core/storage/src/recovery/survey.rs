@@ -185,8 +185,8 @@ pub(super) async fn find_folders<L: Ledger>(
     Ok(folders)
 }
 
-/// A replica was moved and the node stopped before the old folder had gone. Or its directory failed,
-/// it was made anew in another, and now the first is back.
+/// A replica was moved and the node stopped before the old folder had gone. Or its directory failed
+/// or was missing, it was made anew in another, and now the first is back.
 async fn keep_newer<L: Ledger>(
     recovery: &Recovery<'_>,
     first: Folder<L>,
@@ -198,7 +198,12 @@ async fn keep_newer<L: Ledger>(
     }
     probe!("superseded log found at start-up");
     let (older, newer) = if first.id < second.id { (first, second) } else { (second, first) };
-    delete(recovery, &older.path(recovery), older.id).await?;
+    let path = older.path(recovery);
+    if older.spec.has_peers || older.id.incarnation == newer.id.incarnation {
+        delete(recovery, &path, older.id).await?;
+    } else {
+        set_aside(recovery, path, "has records that were given up for lost").await?;
+    }
     Ok(newer)
 }
 
@@ -258,19 +263,18 @@ async fn identify<L: Ledger>(
             probe!("deleted log found at start-up");
             delete(recovery, &path, id).await?;
         }
-        _ => set_aside(recovery, path, id.is_some()).await?,
+        _ => handle_stranger(recovery, path, id.is_some()).await?,
     }
     Ok(None)
 }
 
 /// A folder without an id or segments is a creation that was cut short, and is left for reuse.
-async fn set_aside(
+async fn handle_stranger(
     recovery: &Recovery<'_>,
     folder: PathBuf,
     has_id: bool,
 ) -> Result<(), StartError> {
-    let disk = recovery.io.disk();
-    let entries = disk.list(folder.as_path()).await?;
+    let entries = recovery.io.disk().list(folder.as_path()).await?;
     if !has_id && !entries.iter().any(|entry| SegmentFile::parse(&entry.name).is_some()) {
         probe!("half-made folder found at start-up");
         return Ok(());
@@ -278,8 +282,12 @@ async fn set_aside(
     if !recovery.accept_loss {
         return Err(StartError::Unaccounted { folder });
     }
+    Ok(set_aside(recovery, folder, "is not accounted for").await?)
+}
+
+async fn set_aside(recovery: &Recovery<'_>, folder: PathBuf, why: &str) -> Result<(), DiskError> {
     let name = format!("{:016x}{}", recovery.io.random::<u64>(), layout::STRAY_SUFFIX);
     let aside = folder.with_file_name(name);
-    tracing::warn!("{folder:?} is not accounted for, and is set aside as {aside:?}");
-    Ok(disk.rename(folder, aside).await?)
+    tracing::warn!("{folder:?} {why}, and is set aside as {aside:?}");
+    recovery.io.disk().rename(folder, aside).await
 }
