@@ -14,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use madsim::runtime::Handle;
 use madsim::task::{JoinHandle, NodeId};
 use madsim::time::sleep;
+use ottla_client::Election;
 use ottla_wire::Offset;
 
 pub use self::operator::Operator;
@@ -175,7 +176,7 @@ impl Workload {
                     _ = self.operator.reassign(partition, None).await;
                 }
             }
-            Chore::ElectPreferred => _ = self.operator.elect_preferred(partition).await,
+            Chore::ElectPreferred => _ = self.operator.elect(partition, Election::Preferred).await,
             Chore::Throttle => {
                 self.steward.throttle().await;
                 for name in THROTTLED {

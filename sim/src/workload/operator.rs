@@ -129,10 +129,10 @@ impl Operator {
         }
     }
 
-    pub async fn elect_preferred(&self, partition: Partition) -> Result<(), Error> {
-        info!("asks for the preferred leader of {partition:?}");
+    pub async fn elect(&self, partition: Partition, election: Election) -> Result<(), Error> {
+        info!("asks for an election ({election:?}) for {partition:?}");
         let admin = self.world.client_retrying(0).await.admin();
-        admin.elect_leader(&address(partition), Election::Preferred).await
+        admin.elect_leader(&address(partition), election).await
     }
 
     /// The partitions whose replicas are being moved.

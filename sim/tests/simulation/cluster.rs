@@ -11,7 +11,7 @@ use std::time::Duration;
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use madsim::task::{JoinHandle, spawn_local};
-use ottla_client::{Acks, Client, ClientConfig, ProducerConfig, Resource, SettingChange};
+use ottla_client::{Acks, Client, ClientConfig, Election, ProducerConfig, Resource, SettingChange};
 use ottla_cluster::{Image, Partition as Assigned, QuorumView};
 use ottla_replication::ReplicaView;
 use ottla_sim::history::Partition;
@@ -333,7 +333,7 @@ impl Cluster {
         replicas.sort_by_key(|id| *id != node.id());
         self.operator.reassign(PARTITION, Some(&replicas)).await.unwrap();
         if self.assigned().leader != Some(node.id()) {
-            self.operator.elect_preferred(PARTITION).await.unwrap();
+            self.operator.elect(PARTITION, Election::Preferred).await.unwrap();
         }
         self.leads(node).await;
     }

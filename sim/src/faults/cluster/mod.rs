@@ -181,6 +181,9 @@ impl ClusterNemesis {
     pub(crate) async fn heal(&self) {
         self.mend(&self.world.nodes()).await;
         self.world.declare_healed();
+        if self.plan.theme == Some(Theme::Rebuild) {
+            _ = timeout(Duration::from_mins(1), self.give_up_on_damaged_logs()).await;
+        }
     }
 
     async fn harass(self: &Rc<Self>, duration: Duration) {

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use madsim::time::{sleep, timeout};
+use ottla_client::Election;
+use ottla_cluster::LogReport;
 
 use super::ClusterNemesis;
 use crate::faults::cuts::Split;
@@ -114,6 +116,28 @@ impl ClusterNemesis {
             node.remove_metadata();
             node.join(survivor);
             self.start(node, dice).await;
+        }
+    }
+
+    /// A rebuilt quorum trusts no replica, so a partition waits for a damaged one to be mended. The
+    /// operator has the best of the others elected instead, and still nothing may be lost.
+    pub(super) async fn give_up_on_damaged_logs(&self) {
+        let world = &self.world;
+        let stuck = || {
+            let mut partitions = world.topics().into_iter().flat_map(|(topic, description)| {
+                (0..description.partitions).map(move |index| Partition { topic, index })
+            });
+            let waits = |state: ottla_cluster::Partition| {
+                state.reports.len() == state.replicas.len()
+                    && state.reports.values().any(|report| *report == LogReport::Damaged)
+            };
+            partitions.find(|it| world.assigned(*it).is_some_and(waits))
+        };
+        loop {
+            until(|| stuck().is_some() || world.witness().ailment().is_none()).await;
+            let Some(partition) = stuck() else { return };
+            _ = Operator::new(world).elect(partition, Election::Unclean).await;
+            sleep(Duration::from_millis(100)).await;
         }
     }
 
