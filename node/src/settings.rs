@@ -29,9 +29,13 @@ impl Settings {
         });
         let file = file.transpose()?;
         let file = file.as_ref().map(|(name, contents)| (&**name, &**contents));
-        let (config, warnings) = NodeConfig::load(file, &self.overrides, &host::describe())?;
+        let (mut config, warnings) = NodeConfig::load(file, &self.overrides, &host::describe())?;
         for warning in warnings {
             tracing::warn!("{warning}");
+        }
+        // Tools are told of directories, and name them, by their whole paths.
+        for path in config.log_dirs.iter_mut().chain(&mut config.metadata_log_dir) {
+            *path = std::path::absolute(&path).with_context(|| format!("cannot find {path:?}"))?;
         }
         Ok(config)
     }

@@ -115,6 +115,8 @@ pub(crate) async fn register(
     loop {
         let replaces = member.image().broker(broker.id).map(|registered| registered.run);
         let doubt = match past.has_lost_disk {
+            // Every log is as the last run left it, so the directory that is gone held none.
+            _ if replaces.is_some() && past.cleanly_stopped == replaces => None,
             true => Some(Doubt::Lost),
             false => (past.cleanly_stopped != replaces).then_some(Doubt::StoppedUncleanly),
         };

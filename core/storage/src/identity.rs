@@ -14,6 +14,9 @@ use crate::{StartError, layout, meta_properties};
 
 const IDENTITY: Format = Format { magic: *b"OtId", version: 1 };
 
+const KAFKAS_TRACES: [&str; 3] =
+    ["__cluster_metadata-0", "bootstrap.checkpoint", "recovery-point-offset-checkpoint"];
+
 /// The node's data directories, each of them locked.
 pub struct Claim {
     node: BrokerId,
@@ -120,7 +123,10 @@ async fn check_not_foreign(
     let has = |name| entries.iter().any(|entry| entry.name == name);
     let has_partitions =
         entries.iter().any(|entry| entry.is_directory && layout::is_partition_folder(&entry.name));
-    let is_kafkas = has(meta_properties::NAME) && !meta_properties::is_ottlas(disk, path).await?;
+    // In a directory of Ottla's that Kafka has left no other trace in, the file is only damaged.
+    let is_kafkas = has(meta_properties::NAME)
+        && !meta_properties::is_ottlas(disk, path).await?
+        && (!has(layout::IDENTITY) || KAFKAS_TRACES.into_iter().any(has));
     if is_kafkas || (has_partitions && !has(layout::IDENTITY) && !has(layout::JOURNAL)) {
         return Err(StartError::Foreign { path: path.into() });
     }

@@ -125,21 +125,37 @@ fn an_admin_change_whose_answer_dies_with_the_controller_is_answered_by_the_next
     });
 }
 
+async fn remove_voter(cluster: &Cluster, through: &Node, node: &Node) -> Option<ErrorCode> {
+    let admin = client(&cluster.world, Duration::from_secs(30)).await.admin();
+    let request = RemoveRaftVoterRequest::default()
+        .with_cluster_id(None)
+        .with_voter_id(node.id().0)
+        .with_voter_directory_id(votes_of(cluster, node)[0].0);
+    let reply = admin.send_raw(Some(through.id()), &request).await.unwrap();
+    ErrorCode::try_from_code(reply.error_code)
+}
+
+#[test]
+fn a_voter_that_was_removed_does_not_vote_again_by_being_wiped() {
+    play(voters(), async |cluster| {
+        cluster.begin(&[]).await;
+        let [controller, _, removed] = &by_office(cluster);
+        assert_eq!(remove_voter(cluster, controller, removed).await, None);
+        removed.kill();
+        removed.wipe();
+        cluster.start(&[removed]).await;
+        sleep(Duration::from_secs(5)).await;
+        assert_eq!(votes_of(cluster, removed), []);
+    });
+}
+
 #[test]
 fn a_voter_is_not_removed_while_the_majority_needs_it() {
     play(voters(), async |cluster| {
         cluster.begin(&[]).await;
         let [controller, needed, dead] = &by_office(cluster);
         cluster.kill(&[dead]).await;
-        let admin = client(&cluster.world, Duration::from_secs(30)).await.admin();
-        let remove = async |node: &Node| {
-            let request = RemoveRaftVoterRequest::default()
-                .with_cluster_id(None)
-                .with_voter_id(node.id().0)
-                .with_voter_directory_id(votes_of(cluster, node)[0].0);
-            let reply = admin.send_raw(Some(controller.id()), &request).await.unwrap();
-            ErrorCode::try_from_code(reply.error_code)
-        };
+        let remove = async |node| remove_voter(cluster, controller, node).await;
         assert_eq!(remove(needed).await, Some(ErrorCode::InvalidRequest));
         assert_eq!(remove(dead).await, None);
         assert_eq!(remove(needed).await, None);

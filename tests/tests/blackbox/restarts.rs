@@ -88,13 +88,55 @@ fn partitions_are_spread_over_log_dirs_and_found_there_in_any_order() -> Result<
         let held: Vec<_> = (0..PARTITIONS).filter(holds).collect();
         assert_eq!(held.len(), count, "{name}");
 
-        let result = described.iter().find(|result| result.log_dir.ends_with(name));
+        let path = launch.home().join(name).canonicalize()?;
+        let result = described.iter().find(|result| path.to_str() == Some(&result.log_dir));
         let topics = &result.with_context(|| format!("{name} is not described"))?.topics;
         let partitions = topics.iter().flat_map(|topic| &topic.partitions);
         let mut said: Vec<_> = partitions.map(|partition| partition.partition_index).collect();
         said.sort();
         assert_eq!(said, held, "{name}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_directory_that_was_given_up_for_lost_takes_no_record_away_when_it_is_back() -> Result<()> {
+    let node = Node::start(&[("log.dirs", "one,two"), ("num.shards", "1")])?;
+    node.connect()?.create_topic(TOPIC, PARTITIONS, &[])?;
+    add_round(&node, 0)?;
+    let node = node.stop()?.set("log.dirs", "one").argument("--accept-loss").start()?;
+    for partition in 0..PARTITIONS {
+        node.connect()?.produce(TOPIC, partition, &batch::build(&["since"]))?;
+    }
+    let node = node.stop()?.set("log.dirs", "one,two").start()?;
+    for partition in 0..PARTITIONS {
+        assert_eq!(node.connect()?.values(TOPIC, partition)?.pop(), Some("since".into()));
+    }
+    let names = fs::read_dir(node.launch.home().join("two"))?.flatten().map(|it| it.file_name());
+    assert_eq!(names.filter(|name| name.to_string_lossy().ends_with(".stray")).count(), 4);
+    Ok(())
+}
+
+#[test]
+fn a_directory_that_holds_no_replica_is_retired_without_any_doubt() -> Result<()> {
+    let node = Node::start(&[("log.dirs", "one")])?;
+    node.connect()?.create_topic(TOPIC, PARTITIONS, &[])?;
+    add_round(&node, 0)?;
+    let node = node.stop()?.set("log.dirs", "one,two").start()?;
+    let node = node.stop()?.set("log.dirs", "one").start()?;
+    add_round(&node, 1)?;
+    assert!(!node.process.log()?.contains("given up"));
+    Ok(())
+}
+
+#[test]
+fn a_damaged_meta_properties_is_written_again() -> Result<()> {
+    let launch = Node::start(&[])?.stop()?;
+    let file = launch.data().join("meta.properties");
+    let whole = fs::read(&file)?;
+    fs::write(&file, [])?;
+    launch.start()?.stop()?;
+    assert_eq!(fs::read(&file)?, whole);
     Ok(())
 }
 

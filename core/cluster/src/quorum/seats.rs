@@ -111,7 +111,9 @@ fn can_spare(voters: &BTreeSet<VoterId>, voter: VoterId, present: &[Heartbeat]) 
 fn news_of(members: &Members, heartbeat: &Heartbeat) -> Option<(VoterId, Seating)> {
     let Heartbeat { from, may_vote, .. } = heartbeat;
     let known = members.all.get(&from.id);
-    let seat = known.map_or(Seat::Automatic, |known| known.seat);
+    let mut selves = members.all.iter().filter(|(id, _)| id.node == from.id.node);
+    let was_barred = selves.any(|(_, seating)| seating.seat == Seat::Barred);
+    let seat = known.map_or(if was_barred { Seat::Barred } else { Seat::Automatic }, |it| it.seat);
     let seating = Seating { address: from.address.clone(), may_vote: *may_vote, seat };
     (known != Some(&seating)).then_some((from.id, seating))
 }
