@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use ottla_cluster::Partition as Assigned;
+use ottla_cluster::{Doubt, Partition as Assigned};
 use ottla_config::Overrides;
 use ottla_replication::ReplicaView;
 use ottla_wire::{BrokerId, LeaderEpoch, Offset};
@@ -81,8 +81,11 @@ impl Ledger {
         if let Some(leader) = new.leader.filter(|_| new.leader_epoch != old.leader_epoch) {
             let is_outsider = old.electable().all(|replica| replica != leader);
             let is_unclean = is_outsider && settings.contains_key("unclean.leader.election.enable");
+            // No election waits for a wiped replica, even if it has been refilled meanwhile.
+            let wiped = old.last_known.iter().filter(|(_, doubt)| **doubt == Doubt::Lost);
+            let harmed = BTreeSet::from_iter(wiped.map(|(id, _)| id).chain(&self.harmed));
             let is_unsynced = settings.contains_key("flush.messages")
-                && self.harmed.len() >= self.fewest_copies
+                && harmed.len() >= self.fewest_copies
                 && (is_outsider || self.harmed.contains(&leader));
             self.risky_epochs.extend((is_unclean || is_unsynced).then_some(new.leader_epoch));
         }

@@ -10,7 +10,7 @@ use ottla_client::{ErrorCode, Resource, SettingChange};
 use ottla_sim::{Node, Status};
 use ottla_wire::DirectoryId;
 
-use crate::cluster::{Cluster, client, ip, play, voters, wait_for};
+use crate::cluster::{Cluster, brokers, client, ip, play, voters, wait_for};
 use crate::stage::{TOPIC, describe};
 
 /// The controller comes first.
@@ -192,6 +192,20 @@ fn a_controller_that_holds_no_replica_steps_down_when_its_disk_stalls() {
         other.kill();
         cluster.world.start(&other);
         wait_for("another controller", || cluster.controller().id() != id).await;
+        assert!(!stall.is_finished());
+    });
+}
+
+#[test]
+fn an_idle_broker_that_cannot_store_metadata_is_not_left_to_lead() {
+    play(brokers(), async |cluster| {
+        let [a, b, c] = &cluster.begin(&[]).await;
+        // Any checkpoint that is due is taken first, so that no data shard notices the stall.
+        sleep(Duration::from_secs(40)).await;
+        let stalled = b.clone();
+        let stall = spawn_local(async move { stalled.stall_disk(Duration::from_secs(20)).await });
+        a.kill();
+        cluster.leads(c).await;
         assert!(!stall.is_finished());
     });
 }

@@ -50,7 +50,9 @@ async fn keep_sending(state: Rc<State>, address: String) {
             from: state.peers.own.clone(),
             may_vote: state.node.cluster.is_controller,
             published: state.published.get(),
-            wants_relief: state.wants_relief.get(),
+            // A node that cannot store metadata would never learn that it has been elected.
+            wants_relief: state.wants_relief.get()
+                || state.store.is_stalled(state.node.cluster.stall_limit()),
             is_blank: state.quorum().is_none(),
         };
         let sent_at = state.io.now();

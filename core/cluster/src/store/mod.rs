@@ -151,7 +151,7 @@ impl Store {
     }
 
     /// Whether one job has had the files for this long.
-    fn is_stalled(&self, limit: Duration) -> bool {
+    pub(crate) fn is_stalled(&self, limit: Duration) -> bool {
         self.0.busy_since.get().is_some_and(|since| self.0.io.now() >= since + limit)
     }
 
