@@ -79,6 +79,23 @@ fn a_damaged_checkpoint_whose_loss_was_accepted_does_not_come_back_with_a_power_
 }
 
 #[test]
+fn replaying_the_journal_does_not_hide_that_a_segment_was_cut_short() {
+    play(Shape { journal_bytes: 1 << 20, ..Shape::default() }, async |stage| {
+        stage.create_topic(1, &[]).await;
+        stage.write(partition(0), 3).await;
+        stage.node.stop().await;
+        stage.start().await;
+        stage.write(partition(0), 1).await;
+        stage.node.kill();
+        let segment = stage.node.segments(partition(0)).remove(0);
+        stage.node.disk().shorten(&segment, 400);
+        stage.world.accept_loss(&stage.node, partition(0), Offset(1)..Offset(4));
+        stage.start().await;
+        assert_eq!(stage.world.times_reached("log salvaged"), 1);
+    });
+}
+
+#[test]
 fn damage_that_start_up_finds_keeps_a_partition_offline_until_the_loss_is_accepted() {
     // The journal is too large to fill, so no checkpoint spares recovery from checking these.
     play(Shape { journal_bytes: 1 << 20, ..Shape::default() }, async |stage| {

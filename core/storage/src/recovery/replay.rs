@@ -6,7 +6,7 @@ use std::path::Path;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use ottla_machine::format::FormatError;
-use ottla_machine::{BLOCK_BYTES, DiskErrorKind, WriteMode, probe};
+use ottla_machine::{BLOCK_BYTES, DiskError, DiskErrorKind, WriteMode, probe};
 use ottla_wire::{Offset, PartitionId};
 
 use super::survey::{Folder, Origin, Survey};
@@ -64,9 +64,16 @@ async fn replay<L: Ledger>(
         position += window.len as u64;
         apply(recovery, directory, window.entries, folders).await?;
     }
-    let last_byte = file_len.saturating_sub(1)..file_len;
-    let (is_short, _) = recovery.io.disk().inspect(file, last_byte, <[u8]>::is_empty).await?;
+    let is_short = is_shorter(recovery, file, file_len).await?;
     if is_damaged || is_short { Err(StartError::Damaged { file: file.into() }) } else { Ok(()) }
+}
+
+async fn is_shorter(recovery: &Recovery<'_>, file: &Path, len: u64) -> Result<bool, DiskError> {
+    let Some(last) = len.checked_sub(1) else { return Ok(false) };
+    match recovery.io.disk().inspect(file, last..len, <[u8]>::is_empty).await {
+        Err(error) if error.kind == DiskErrorKind::NotFound => Ok(true),
+        inspected => Ok(inspected?.0),
+    }
 }
 
 /// The whole rounds at the start of some bytes.
@@ -154,7 +161,14 @@ async fn apply<L: Ledger>(
     }
     let write =
         async |((partition, segment), stretches): (&(PartitionId, Offset), &Vec<Stretch>)| {
-            let path = SegmentFile::Log.path(&folders[partition].path(recovery), *segment);
+            let folder = &folders[partition];
+            let path = SegmentFile::Log.path(&folder.path(recovery), *segment);
+            // A write past the end of a segment that has been cut short would hide that.
+            let mut known = folder.contents.iter().flat_map(|contents| &contents.segments);
+            let len = known.rfind(|it| it.base == *segment).map_or(0, |it| it.len);
+            if is_shorter(recovery, &path, len).await? {
+                return Ok(());
+            }
             for Stretch { position, chunks, .. } in stretches {
                 let disk = recovery.io.disk();
                 let write =
