@@ -92,6 +92,7 @@ fn replaying_the_journal_does_not_hide_that_a_segment_was_cut_short() {
         stage.world.accept_loss(&stage.node, partition(0), Offset(1)..Offset(4));
         stage.start().await;
         assert_eq!(stage.world.times_reached("log salvaged"), 1);
+        stage.write(partition(0), 1).await;
     });
 }
 

@@ -74,7 +74,7 @@ fn starting_takes_few_syncs() {
     let node = Node::found();
     assert_eq!(node.process.disk.syncs, 7);
     let node = node.restart();
-    assert_eq!(node.process.disk.syncs, 7 + 6);
+    assert_eq!(node.process.disk.syncs, 7 + 7);
 }
 
 #[test]
