@@ -170,10 +170,12 @@ impl Feed {
     /// Has the follower begin with the batch that holds the log's start, and gives that one's base.
     async fn restart(&self, leader: &Leader) -> Result<Offset, LogError> {
         let (log, start) = (leader.log(), leader.log().start());
-        let base = match start > Offset(0) && start < log.end() {
-            true => read(leader, start, 0).await?.offsets.start.min(start),
-            false => start,
+        let first = match start > Offset(0) && start < log.end() {
+            true => read(leader, start, 0).await?,
+            false => Records::default(),
         };
+        // Accepted loss may have left offsets and no batch.
+        let base = if first.len > 0 { first.offsets.start.min(start) } else { start };
         let previous_epoch = log.epochs().at(base + -1);
         let producers = log.ledger().below(base);
         self.send(ToFollower::Restart { base, previous_epoch, producers });

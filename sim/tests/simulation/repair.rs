@@ -97,6 +97,25 @@ fn a_follower_copies_a_log_in_which_accepted_loss_has_left_a_gap() {
 }
 
 #[test]
+fn a_follower_begins_to_copy_a_log_that_is_one_gap_from_its_start_to_its_end() {
+    play(brokers(), async |cluster| {
+        let [a, b, _] = &cluster.begin_unreplicated(&[]).await;
+        cluster.write(3).await;
+        cluster.operator.delete_records(PARTITION, Offset(1)).await.unwrap();
+        cluster.stop(&[a]).await;
+        let only = a.segments(PARTITION).remove(0);
+        a.disk().remove(&only);
+        cluster.world.accept_loss(a, PARTITION, Offset(0)..Offset(3));
+        cluster.start(&[a]).await;
+
+        cluster.operator.reassign(PARTITION, Some(&ids(&[a, b]))).await.unwrap();
+        cluster.reaches("log restarted").await;
+        cluster.write(1).await;
+        wait_for("the copy", || cluster.is_in_isr(b)).await;
+    });
+}
+
+#[test]
 fn a_follower_that_copies_a_gap_at_the_logs_start_keeps_that_start() {
     play(brokers(), async |cluster| {
         let [a, b, _] = &cluster.begin_unreplicated(&[]).await;
