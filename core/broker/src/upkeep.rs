@@ -29,8 +29,9 @@ async fn enforce_retention(broker: Rc<Broker>) {
         for replica in broker.partitions.replicas.all() {
             let log = replica.log();
             replica.expire_producers(broker.config().producer_expiration);
-            let start = replica.leader().ok().and_then(|_| log.expired_below(log.watermark()));
-            starts.extend(start.map(|start| (log.partition(), start)));
+            let Ok(leader) = replica.leader() else { continue };
+            let start = log.expired_below(log.watermark());
+            starts.extend(start.map(|start| (log.partition(), leader.epoch(), start)));
         }
         if !starts.is_empty() {
             probe!("retention moves a log's start");

@@ -9,7 +9,7 @@ use kafka_protocol::messages::delete_records_response::{
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use ottla_cluster::AdvanceLogStart;
 use ottla_replication::Leader;
-use ottla_wire::{ErrorCode, Offset, PartitionId};
+use ottla_wire::{ErrorCode, LeaderEpoch, Offset, PartitionId};
 
 use super::{Call, repeats};
 use crate::routing;
@@ -41,7 +41,7 @@ pub(super) async fn handle(
             let answer = DeleteRecordsPartitionResult::default()
                 .with_partition_index(partition.partition_index);
             match (start, &stored) {
-                (Ok((_, start)), Ok(())) => answer.with_low_watermark(start.0),
+                (Ok((_, _, start)), Ok(())) => answer.with_low_watermark(start.0),
                 (Err(code), _) | (_, &Err(ottla_wire::ApiError { code, .. })) => {
                     answer.with_low_watermark(-1).with_error_code(code.code())
                 }
@@ -57,7 +57,7 @@ pub(super) async fn handle(
 async fn new_start(
     leader: Rc<Leader>,
     (partition, offset): (PartitionId, i64),
-) -> Result<(PartitionId, Offset), ErrorCode> {
+) -> Result<(PartitionId, LeaderEpoch, Offset), ErrorCode> {
     leader.check(None)?;
     let config = leader.log().config();
     if !config.deletes && config.batch.requires_key {
@@ -69,5 +69,5 @@ async fn new_start(
         0.. if offset <= high_watermark.0 => Offset(offset),
         _ => return Err(ErrorCode::OffsetOutOfRange),
     };
-    Ok((partition, start.max(leader.log().start())))
+    Ok((partition, leader.epoch(), start.max(leader.log().start())))
 }

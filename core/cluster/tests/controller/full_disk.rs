@@ -36,8 +36,9 @@ fn creation_is_refused_retriably_and_resumes_when_there_is_room() {
 fn deleting_goes_on_for_longer_than_the_room_would_last() {
     let (mut node, topics, _) = exhausted();
     let partition = PartitionId { topic: topics[0], index: 0 };
+    let epoch = node.image().partition(partition).unwrap().leader_epoch;
     for start in 1..=6000 {
-        node.submit(AdvanceLogStart(vec![(partition, Offset(start))])).unwrap();
+        node.submit(AdvanceLogStart(vec![(partition, epoch, Offset(start))])).unwrap();
     }
     node.submit(DeleteTopics(topics)).unwrap();
     assert!(node.restart().topic_names().is_empty());

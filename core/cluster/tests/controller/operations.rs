@@ -132,10 +132,20 @@ fn a_logs_start_never_falls() {
     let mut node = Node::found();
     let topic = node.create(topic("orders", 1)).unwrap();
     let [known, unknown] = [0, 1].map(|index| PartitionId { topic, index });
-    let starts = vec![(known, Offset(7)), (known, Offset(5)), (unknown, Offset(9))];
-    node.submit(AdvanceLogStart(starts)).unwrap();
-    node.submit(AdvanceLogStart(vec![(known, Offset(6))])).unwrap();
+    let starts = [(known, 7), (known, 5), (unknown, 9)];
+    let starts = starts.map(|(partition, start)| (partition, LeaderEpoch(0), Offset(start)));
+    node.submit(AdvanceLogStart(starts.into())).unwrap();
+    node.submit(AdvanceLogStart(vec![(known, LeaderEpoch(0), Offset(6))])).unwrap();
     assert_eq!(node.image().partition(known).unwrap().log_start, Offset(7));
+}
+
+#[test]
+fn a_start_that_a_deposed_leader_chose_deletes_nothing() {
+    let mut node = Node::found();
+    let partition = PartitionId { topic: node.create(topic("orders", 1)).unwrap(), index: 0 };
+    let outcome = node.submit(AdvanceLogStart(vec![(partition, LeaderEpoch(-1), Offset(7))]));
+    assert_eq!(outcome.unwrap_err().code, ErrorCode::NotLeaderOrFollower);
+    assert_eq!(node.image().partition(partition).unwrap().log_start, Offset(0));
 }
 
 #[test]
@@ -149,7 +159,7 @@ fn an_image_tells_which_topics_changed() {
     let created = node.create(topic("new", 1)).unwrap();
     node.submit(DeleteTopics(vec![deleted])).unwrap();
     let partition = PartitionId { topic: changed, index: 0 };
-    node.submit(AdvanceLogStart(vec![(partition, Offset(1))])).unwrap();
+    node.submit(AdvanceLogStart(vec![(partition, LeaderEpoch(0), Offset(1))])).unwrap();
 
     let mut expected = [created, deleted, changed];
     expected.sort();
