@@ -55,18 +55,13 @@ async fn keep_sending(state: Rc<State>, address: String) {
                 || state.store.is_stalled(state.node.cluster.stall_limit()),
             is_blank: state.quorum().is_none(),
         };
-        let sent_at = state.io.now();
         let outcome = match state.call(&address, Request::Heartbeat(heartbeat)).await {
             Ok(Response::Heartbeat(status)) => Ok(status),
             Ok(_) => Err(PeerError::NoAnswer),
             Err(error) => Err(error),
         };
-        match outcome {
-            Ok(Status { verdict: Some(Ok(())), .. }) => state.taken_at.set(state.io.now()),
-            Ok(Status { verdict: Some(Err(_)), .. }) | Err(PeerError::Rejected(_)) => {
-                state.refused_at.set(sent_at);
-            }
-            _ => {}
+        if let Ok(Status { verdict: Some(Ok(())), .. }) = outcome {
+            state.taken_at.set(state.io.now());
         }
         state.contacts.borrow_mut().insert(address.clone(), outcome);
         state.heard.notify();

@@ -97,7 +97,12 @@ async fn watch_contacts(state: Rc<State>) {
     let (mut wanted_at, mut complain_at) = (io.now(), io.now() + FIRST_COMPLAINT);
     let mut has_been_taken = false;
     loop {
+        let since = io.now();
         state.heard.notified().await;
+        // A node that has been paused does not know that it was refused all the while.
+        if io.now() > since + timeout {
+            wanted_at = io.now();
+        }
         let contacts = state.contacts.borrow();
         if contacts.values().flatten().any(|status| status.verdict == Some(Ok(()))) {
             (wanted_at, complain_at) = (io.now(), io.now() + FIRST_COMPLAINT);
@@ -116,9 +121,8 @@ async fn watch_contacts(state: Rc<State>) {
         });
         match refusal {
             None => wanted_at = io.now(),
-            // This node's own last run may hold its id for one timeout. It is the time of asking
-            // that counts, since this node may have been paused since.
-            Some(_) if state.refused_at.get() < wanted_at + 2 * timeout => {}
+            // This node's own last run may hold its id for one timeout.
+            Some(_) if io.now() < wanted_at + 2 * timeout => {}
             Some(refusal) => return io.exit(Err(refusal)),
         }
         if io.now() >= complain_at {
