@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ottla_cluster::{Doubt, Image, LogReport, Partition, ReplicaReport};
 use ottla_machine::{Flow, probe};
-use ottla_storage::Cut;
+use ottla_storage::{Cut, LogError};
 use ottla_wire::{AdmittedBatch, ApiError, BrokerId, ErrorCode, LeaderEpoch, Offset};
 
 use crate::first_batches::FirstBatches;
@@ -203,12 +203,12 @@ impl Replica {
     fn lead(self: &Rc<Self>, partition: &Partition, image: &Image) {
         let (log, epoch) = (&self.log, partition.leader_epoch);
         if self.leader().ok().is_none_or(|leader| leader.epoch() != epoch) {
-            if partition.log_start > log.end() && log.check_writable().is_ok() {
+            if partition.log_start > log.end() && log.check_readable().is_ok() {
                 probe!("leader elected with a log that ends before its start");
                 return self.wait(Some(Cut::Skip(partition.log_start)));
             }
             // The start cannot pass what is not durable, and a cut makes all of the log so.
-            if partition.log_start > log.committed() && log.check_writable().is_ok() {
+            if partition.log_start > log.committed() && log.check_readable().is_ok() {
                 return self.wait(Some(Cut::Skip(log.end())));
             }
             self.take_role(|| Role::Leading(Rc::new(Leader::new(&self.host, log, epoch))));
@@ -239,6 +239,9 @@ impl Replica {
         let replica = self.clone();
         let wait = async move {
             if let Some(cut) = cut {
+                while replica.log.check_writable() == Err(LogError::Full) {
+                    replica.log.progressed().await;
+                }
                 _ = replica.log.cut(cut).await;
             }
             replica.log.wait_for_cut().await;

@@ -1,5 +1,6 @@
 //! Who may lead a partition, and what is given up when nobody may.
 
+use std::path::Path;
 use std::time::Duration;
 
 use madsim::task::spawn_local;
@@ -126,6 +127,26 @@ fn a_leader_whose_disk_stalls_gives_way_to_an_eligible_replica() {
         cluster.leads(b).await;
         cluster.write(1).await;
         assert!(!stall.is_finished());
+    });
+}
+
+#[test]
+fn an_unclean_leader_on_a_full_disk_takes_no_write_below_the_log_start() {
+    play(brokers(), async |cluster| {
+        let [a, b, c] = &cluster.begin(&[UNCLEAN, ONE_COPY]).await;
+        c.disk().fill(Path::new("/disk0"), 0);
+        while !cluster.has_reached("disk full") {
+            cluster.write_of(10_000, 1).await;
+        }
+        cluster.write(5).await;
+        let start = Offset(cluster.marks(a).1);
+        cluster.operator.delete_records(PARTITION, start).await.unwrap();
+        cluster.kill(&[b, a]).await;
+        cluster.reaches("leader elected with a log that ends before its start").await;
+
+        c.disk().make_room();
+        cluster.leads(c).await;
+        assert_eq!(cluster.writer.write(PARTITION, 100).await.unwrap().offset, Some(start));
     });
 }
 
