@@ -76,6 +76,9 @@ impl Shape {
             Some(Theme::Ballast) if self.membership.is_some() => {
                 Shape { snapshot_bytes: 32 << 10, ..self }
             }
+            Some(Theme::Ballast) => {
+                Shape { snapshot_bytes: self.snapshot_bytes.div_ceil(16), ..self }
+            }
             _ => self,
         }
     }
