@@ -4,11 +4,13 @@ use std::cell::{Cell, Ref, RefCell};
 use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::sync::Arc;
 
+use ottla_cluster::Image;
 use ottla_machine::{Instant, Io, probe};
 use ottla_storage::LogError;
 use ottla_wire::{
-    AdmittedBatch, ApiError, BatchHeader, BrokerId, ErrorCode, LeaderEpoch, Offset, Timestamp,
+    AdmittedBatch, ApiError, BatchBuilder, BatchHeader, BrokerId, ErrorCode, LeaderEpoch, Offset, Timestamp,
     TimestampType,
 };
 
@@ -180,7 +182,26 @@ impl Leader {
         })
     }
 
-    pub(crate) fn io(&self) -> &Io {
+    /// Whether [`Leader::append_own`] may be called now.
+    pub fn check_takes_own(&self) -> Result<(), ErrorCode> {
+        self.check(None)?;
+        self.log.check_writable().map_err(error_code)?;
+        self.check_prospects(Acks::All).map_err(|error| error.code)?;
+        if self.isr().is_too_small() { Err(ErrorCode::NotEnoughReplicas) } else { Ok(()) }
+    }
+
+    /// Appends a coordinator's records, which no limit of the topic's applies to.
+    pub fn append_own(&self, batch: BatchBuilder) {
+        let (header, bytes) = batch.finish_at(self.log.end(), self.epoch);
+        self.log.append(&header, bytes);
+    }
+
+    /// The metadata from which its role follows.
+    pub fn image(&self) -> Arc<Image> {
+        self.host.image()
+    }
+
+    pub fn io(&self) -> &Io {
         &self.host.io
     }
 
@@ -210,7 +231,7 @@ impl Leader {
         }
     }
 
-    pub(crate) fn is_deposed(&self) -> bool {
+    pub fn is_deposed(&self) -> bool {
         self.is_deposed.get()
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use ottla_cluster::{Hello, Image, ReportReplicas};
 use ottla_config::NodeConfig;
+use ottla_machine::sync::Notified;
 use ottla_machine::{Io, Link};
 use ottla_wire::{PartitionId, RunId};
 use rustc_hash::FxHashMap;
@@ -36,6 +37,15 @@ impl Replicas {
         let mut all: Vec<_> = self.by_partition.borrow().values().cloned().collect();
         all.sort_by_key(|replica| replica.log().partition());
         all
+    }
+
+    pub fn image(&self) -> Arc<Image> {
+        self.host.image()
+    }
+
+    /// Ends when a replica may have taken another role.
+    pub fn roles_changed(&self) -> Notified {
+        self.host.roles_changed.notified()
     }
 
     pub fn add(&self, logs: impl IntoIterator<Item = Rc<Log>>) {

@@ -6,7 +6,7 @@ use std::ops::{ControlFlow, Range};
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use ottla_machine::sync::{Promised, promise};
 use ottla_machine::{Chunk, DiskErrorKind, Instant, probe};
 use ottla_wire::{BATCH_HEADER_BYTES, BatchHeader, Offset};
@@ -99,6 +99,25 @@ impl<L: Ledger> Log<L> {
     }
 
     pub fn read(self: &Rc<Self>, offset: Offset, limits: ReadLimits) -> Result<Read, LogError> {
+        self.start_read(offset, limits, false)
+    }
+
+    /// The next batches, in memory, for the node's own use.
+    pub async fn copy_from(self: &Rc<Self>, offset: Offset) -> Result<Bytes, LogError> {
+        let max_bytes = WINDOW_BYTES as usize;
+        let limits = ReadLimits { end: self.end(), max_bytes, oversize_first: true };
+        let records = match self.start_read(offset, limits, true)? {
+            Read::Ready(records) => records,
+            Read::Started { records, .. } => records.await?,
+        };
+        let bytes = records.chunks.into_iter().map(|chunk| match chunk {
+            Chunk::Bytes(bytes) => bytes,
+            Chunk::File { .. } => unreachable!("a copy was asked for"),
+        });
+        Ok(Vec::from_iter(bytes).concat().into())
+    }
+
+    fn start_read(self: &Rc<Self>, offset: Offset, limits: ReadLimits, copies: bool) -> Result<Read, LogError> {
         self.check_readable()?;
         if self.is_cutting.get() {
             return Err(LogError::Cutting);
@@ -118,7 +137,7 @@ impl<L: Ledger> Log<L> {
         let position =
             self.readers.bookmark(offset, stored.base).map_or(0, |cursor| cursor.position);
         let max_bytes = limits.max_bytes.min((stored.len - position) as usize);
-        let records = detach(self, move |log| read_segment(log, stored, offset, limits));
+        let records = detach(self, move |log| read_segment(log, stored, offset, limits, copies));
         Ok(Read::Started { max_bytes, records })
     }
 }
@@ -165,10 +184,11 @@ async fn read_segment<L: Ledger>(
     stored: StoredSegment,
     offset: Offset,
     mut limits: ReadLimits,
+    copies: bool,
 ) -> Result<Records, LogError> {
     probe!("catch-up read");
     // A range above the watermark may be cut and written again before a socket has taken it.
-    let copy = (offset >= log.watermark()).then(BytesMut::new);
+    let copy = (copies || offset >= log.watermark()).then(BytesMut::new);
     if copy.is_none() {
         limits.end = limits.end.min(log.watermark());
     }

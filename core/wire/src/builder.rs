@@ -102,6 +102,13 @@ impl BatchBuilder {
         self.batch.len()
     }
 
+    /// As [`BatchBuilder::finish`], for a batch that a leader makes for its own log.
+    pub fn finish_at(mut self, base_offset: Offset, epoch: LeaderEpoch) -> (BatchHeader, Bytes) {
+        (self.header.base_offset, self.header.leader_epoch) = (base_offset, epoch);
+        let bytes = self.finish(None);
+        (BatchHeader::parse(&bytes).expect("it has just been written"), bytes)
+    }
+
     /// Compresses the records, at the codec's default level, and completes the header.
     pub fn finish(mut self, producer: Option<ProducerStamp>) -> Bytes {
         let codec = self.header.compression;

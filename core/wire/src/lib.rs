@@ -12,7 +12,7 @@ mod ids;
 mod pieces;
 mod reader;
 mod record;
-mod varint;
+pub mod varint;
 
 pub use admit::{
     Admission, AdmittedBatch, BatchPolicy, MAX_INFLATED_REQUEST_BYTES, MAX_RECORD_ERRORS,

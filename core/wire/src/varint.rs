@@ -2,7 +2,7 @@
 
 use bytes::BufMut;
 
-pub(crate) fn put_unsigned(out: &mut impl BufMut, mut value: u64) {
+pub fn put_unsigned(out: &mut impl BufMut, mut value: u64) {
     while value >= 0x80 {
         out.put_u8(value as u8 | 0x80);
         value >>= 7;
@@ -36,7 +36,7 @@ fn zigzag(value: i64) -> u64 {
 
 /// Nearly every number in a record takes one byte or two, and those take no loop.
 #[inline(always)]
-fn take_unsigned(bytes: &mut &[u8], max_len: usize) -> Option<u64> {
+pub fn take_unsigned(bytes: &mut &[u8], max_len: usize) -> Option<u64> {
     let (value, rest) = match **bytes {
         [low @ ..0x80, ref rest @ ..] => (u64::from(low), rest),
         [low, high @ ..0x80, ref rest @ ..] => (u64::from(low & 0x7f) | u64::from(high) << 7, rest),

@@ -3,6 +3,7 @@
 mod cautions;
 mod cluster;
 mod given;
+mod groups;
 mod listeners;
 mod live_listeners;
 mod quorum;
@@ -17,6 +18,7 @@ use ottla_wire::BrokerId;
 pub use self::cautions::live_caution;
 pub use self::cluster::{ClusterConfig, Founding};
 use self::given::Given;
+pub use self::groups::{GroupsConfig, InternalTopic};
 pub use self::listeners::Listener;
 use self::listeners::Listeners;
 use crate::Overrides;
@@ -50,6 +52,7 @@ pub struct NodeConfig {
     /// How often the logs are read through in search of rot.
     pub scrub_interval: Duration,
     pub cluster: ClusterConfig,
+    pub groups: GroupsConfig,
     /// The settings that the node started with, which live changes are laid over.
     pub(crate) given: Arc<Overrides>,
     names_zookeeper: bool,
@@ -115,6 +118,7 @@ impl NodeConfig {
             ),
             scrub_interval: Duration::from_millis(layers.number("log.scrub.interval.ms")),
             cluster,
+            groups: GroupsConfig::read(&given)?,
             given: Arc::new(settled(&given, node_id, shards, memory_bytes)),
             names_zookeeper: given.names_zookeeper,
             host: host.clone(),
