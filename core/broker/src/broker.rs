@@ -8,6 +8,8 @@ use std::sync::Arc;
 use futures_util::future::{Either, select};
 use ottla_cluster::{Image, Operation};
 use ottla_config::{BrokerConfig, NodeConfig};
+use ottla_coordinator::Coordinators;
+use ottla_coordinator::groups::Groups;
 use ottla_machine::sync::{Signal, promise};
 use ottla_machine::{Event, Io, ShardId};
 use ottla_replication::Producers;
@@ -26,6 +28,7 @@ use crate::{Setup, siblings, upkeep};
 pub(crate) struct Broker {
     pub(crate) io: Io,
     pub(crate) partitions: Partitions,
+    pub(crate) groups: Rc<Coordinators<Groups>>,
     pub(crate) door: Rc<Door>,
     pub(crate) connections: Connections,
     pub(crate) fetch_sessions: FetchSessions,
@@ -82,8 +85,15 @@ pub(crate) async fn run(io: Io, setup: Arc<Setup>, parts: Rc<Parts>) {
 impl Broker {
     async fn open(io: Io, setup: Arc<Setup>, door: Rc<Door>, handover: Handover) -> Rc<Broker> {
         let (node, image) = (&setup.config, handover.image.clone());
+        let (partitions, groups) = (Partitions::open(&io, node, handover).await, &node.groups);
         Rc::new(Broker {
-            partitions: Partitions::open(&io, node, handover).await,
+            groups: Coordinators::start(
+                &io,
+                &partitions.replicas,
+                groups.clone(),
+                groups.commit_timeout,
+            ),
+            partitions,
             door,
             connections: Connections::new(node),
             fetch_sessions: FetchSessions::new(node),

@@ -154,7 +154,7 @@ impl Connection<'_> {
             has_changed = true;
             self.last_active = self.broker.io.now();
             let started = frame.and_then(|Frame { bytes, share }| {
-                let started = api::start(self.broker, self.socket.listener.clone(), bytes)?;
+                let started = api::start(self.broker, &self.socket, bytes)?;
                 let share = share.filter(|_| started.may_overlap);
                 Ok((started, share))
             });

@@ -24,7 +24,10 @@ pub use alter::{Alteration, Edit, Scope, check_topic_overrides};
 pub use broker::BrokerConfig;
 pub use describe::{Description, Synonym};
 pub use layers::Source;
-pub use node::{ClusterConfig, ConfigError, Founding, GroupsConfig, Host, InternalTopic, Listener, NodeConfig, live_caution};
+pub use node::{
+    ClusterConfig, ConfigError, Founding, GroupsConfig, Host, InternalTopic, Listener, NodeConfig,
+    live_caution,
+};
 pub use reference::reference_page;
 pub use setting::{Kind, Origin, Setting, Support};
 pub use table::{broker_settings, topic_settings};

@@ -10,8 +10,8 @@ use ottla_cluster::Image;
 use ottla_machine::{Instant, Io, probe};
 use ottla_storage::LogError;
 use ottla_wire::{
-    AdmittedBatch, ApiError, BatchBuilder, BatchHeader, BrokerId, ErrorCode, LeaderEpoch, Offset, Timestamp,
-    TimestampType,
+    AdmittedBatch, ApiError, BatchBuilder, BatchHeader, BrokerId, ErrorCode, LeaderEpoch, Offset,
+    Timestamp, TimestampType,
 };
 
 use crate::Log;

@@ -117,7 +117,12 @@ impl<L: Ledger> Log<L> {
         Ok(Vec::from_iter(bytes).concat().into())
     }
 
-    fn start_read(self: &Rc<Self>, offset: Offset, limits: ReadLimits, copies: bool) -> Result<Read, LogError> {
+    fn start_read(
+        self: &Rc<Self>,
+        offset: Offset,
+        limits: ReadLimits,
+        copies: bool,
+    ) -> Result<Read, LogError> {
         self.check_readable()?;
         if self.is_cutting.get() {
             return Err(LogError::Cutting);

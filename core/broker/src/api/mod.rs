@@ -18,6 +18,7 @@ mod describe_quorum;
 mod describe_topic_partitions;
 mod elect_leaders;
 mod fetch;
+mod groups;
 mod init_producer_id;
 mod list_offsets;
 mod listener_changes;
@@ -30,6 +31,7 @@ mod redirects;
 mod repeats;
 mod unregister_broker;
 
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -37,7 +39,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request};
-use ottla_machine::{Chunk, ShardId};
+use ottla_machine::{Chunk, ShardId, Socket};
 use ottla_wire::{
     ErrorCode, LeaderEpoch, WireError, decode_body, decode_request_header, encode_response,
 };
@@ -48,6 +50,9 @@ use crate::broker::Broker;
 use crate::connection::Closing;
 use crate::control::Control;
 use crate::siblings;
+
+/// The rest of a longer one is dropped.
+const MAX_CLIENT_ID_BYTES: usize = 255;
 
 struct Api {
     key: ApiKey,
@@ -84,6 +89,15 @@ const APIS: &[Api] = &[
     api!(Fetch, 4..=18, ForClients, start: fetch::start),
     api!(ListOffsets, 1..=11, ForClients, handle: list_offsets::handle),
     api!(Metadata, 0..=13, ForClients, handle: metadata::handle),
+    api!(OffsetCommit, 2..=10, ForClients, handle: groups::offset_commit::commit),
+    api!(OffsetFetch, 1..=10, ForClients, handle: groups::offset_fetch::handle),
+    api!(FindCoordinator, 0..=6, ForClients, handle: groups::find_coordinator::handle),
+    api!(JoinGroup, 0..=9, ForClients, handle: groups::membership::join),
+    api!(Heartbeat, 0..=4, ForClients, handle: groups::membership::heartbeat),
+    api!(LeaveGroup, 0..=5, ForClients, handle: groups::membership::leave),
+    api!(SyncGroup, 0..=5, ForClients, handle: groups::membership::sync),
+    api!(DescribeGroups, 0..=6, ForClients, handle: groups::describe::classic),
+    api!(ListGroups, 0..=5, ForClients, handle: groups::describe::list),
     api!(ApiVersions, 0..=5, All, handle: api_versions::handle),
     api!(CreateTopics, 2..=7, All, handle: create_topics::handle),
     api!(DeleteTopics, 1..=6, All, handle: delete_topics::handle),
@@ -95,14 +109,18 @@ const APIS: &[Api] = &[
     api!(AlterReplicaLogDirs, 1..=2, ForClients, handle: alter_replica_log_dirs::handle),
     api!(DescribeLogDirs, 1..=5, ForClients, handle: describe_log_dirs::handle),
     api!(CreatePartitions, 0..=3, All, handle: create_partitions::handle),
+    api!(DeleteGroups, 0..=3, ForClients, handle: groups::describe::delete),
     api!(ElectLeaders, 0..=2, All, handle: elect_leaders::handle),
     api!(IncrementalAlterConfigs, 0..=1, All, handle: alter_configs::edit),
     api!(AlterPartitionReassignments, 0..=1, All, handle: reassignments::alter),
     api!(ListPartitionReassignments, 0..=0, All, handle: reassignments::list),
+    api!(OffsetDelete, 0..=0, ForClients, handle: groups::offset_commit::delete),
     api!(DescribeQuorum, 0..=2, All, handle: describe_quorum::handle),
     api!(DescribeCluster, 0..=2, All, handle: describe_cluster::handle),
     api!(DescribeProducers, 0..=0, ForClients, handle: describe_producers::handle),
     api!(UnregisterBroker, 0..=0, All, handle: unregister_broker::handle),
+    api!(ConsumerGroupHeartbeat, 0..=1, ForClients, handle: groups::membership::consumer_heartbeat),
+    api!(ConsumerGroupDescribe, 0..=1, ForClients, handle: groups::describe::consumer),
     api!(DescribeTopicPartitions, 0..=0, ForClients, handle: describe_topic_partitions::handle),
     api!(AddRaftVoter, 0..=1, All, handle: raft_voters::add),
     api!(RemoveRaftVoter, 0..=0, All, handle: raft_voters::remove),
@@ -113,6 +131,8 @@ pub(crate) struct Call {
     pub(crate) broker: Rc<Broker>,
     pub(crate) version: i16,
     listener: Rc<str>,
+    peer: SocketAddr,
+    client_id: Rc<str>,
     correlation_id: i32,
 }
 
@@ -128,17 +148,23 @@ pub(crate) type Reply = Result<Vec<Chunk>, Closing>;
 
 pub(crate) fn start(
     broker: &Rc<Broker>,
-    listener: Rc<str>,
+    socket: &Socket,
     mut frame: Bytes,
 ) -> Result<Started, Closing> {
     let header =
         decode_request_header(&mut frame).map_err(|error| Closing::Refused(error.to_string()))?;
     let (key, version) = (header.request_api_key, header.request_api_version);
-    let call =
-        Call { broker: broker.clone(), version, listener, correlation_id: header.correlation_id };
     // A large batch keeps the frame's buffer only if nothing else refers to it.
-    let client: String =
-        header.client_id.as_deref().unwrap_or_default().chars().take(100).collect();
+    let client = header.client_id.as_deref().unwrap_or_default();
+    let client = Rc::<str>::from(&client[..client.floor_char_boundary(MAX_CLIENT_ID_BYTES)]);
+    let call = Call {
+        broker: broker.clone(),
+        version,
+        listener: socket.listener.clone(),
+        peer: socket.peer,
+        client_id: client.clone(),
+        correlation_id: header.correlation_id,
+    };
     drop(header);
     let started = match APIS.iter().find(|api| api.key as i16 == key) {
         Some(api) if !call.serves(api) => Err(format!(

@@ -10,7 +10,7 @@ use kafka_protocol::messages::produce_response::{
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
-use ottla_cluster::Image;
+use ottla_cluster::{Image, topic_name};
 use ottla_machine::Instant;
 use ottla_replication::{Acks, Appended, Replica};
 use ottla_wire::{
@@ -117,6 +117,10 @@ fn check(
         .partitions
         .config(route.partition.topic)
         .ok_or(ErrorCode::UnknownTopicOrPartition)?;
+    if topic.is_ok_and(|topic| topic_name::is_internal(&topic.name)) {
+        let message = "only the coordinators write to an internal topic";
+        return Err(ApiError::new(ErrorCode::InvalidTopicException, message).into());
+    }
     let records = records.unwrap_or_default();
     let has_header = only_batch(&records).is_ok_and(|batch| batch.len() >= BATCH_HEADER_BYTES);
     match admit(records, admission, &config.batch) {

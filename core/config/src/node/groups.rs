@@ -110,6 +110,11 @@ fn assignors(given: &Given) -> Result<Vec<String>, ConfigError> {
         found.map(|(name, _)| (*name).to_owned())
     };
     let names: Option<Vec<_>> = given.layers().list(KEY).iter().map(known).collect();
-    let flaw = || given.error(KEY, "must list uniform, range or both; Ottla cannot load Java classes".to_owned());
+    let flaw = || {
+        given.error(
+            KEY,
+            "must list uniform, range or both; Ottla cannot load Java classes".to_owned(),
+        )
+    };
     names.filter(|names| !names.is_empty()).ok_or_else(flaw)
 }

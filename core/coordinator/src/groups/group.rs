@@ -42,7 +42,9 @@ impl Group {
                 *members = Members::Classic(Box::new(generation.into()));
             }
             (Change::Generation(None), members @ Members::Classic(_))
-            | (Change::GroupEpoch(None), members @ Members::Consumer(_)) => *members = Members::None,
+            | (Change::GroupEpoch(None), members @ Members::Consumer(_)) => {
+                *members = Members::None
+            }
             (change, Members::Consumer(consumer)) => consumer.replay(change),
             (change, _) if change.is_tombstone() => {}
             (change, members) => {
@@ -75,9 +77,12 @@ impl Group {
         match &self.members {
             Members::Consumer(consumer) => Some(Box::new(|topic| consumer.subscribes_to(topic))),
             Members::Classic(classic) if classic.empty_since().is_none() => {
-                let subscriptions: Option<Vec<_>> = classic.subscriptions().map(read_subscription).collect();
-                let subscriptions = subscriptions.filter(|_| classic.protocol_type() == CONSUMER)?;
-                let topics = BTreeSet::from_iter(subscriptions.iter().flat_map(|it| &it.topics).map(own));
+                let subscriptions: Option<Vec<_>> =
+                    classic.subscriptions().map(read_subscription).collect();
+                let subscriptions =
+                    subscriptions.filter(|_| classic.protocol_type() == CONSUMER)?;
+                let topics =
+                    BTreeSet::from_iter(subscriptions.iter().flat_map(|it| &it.topics).map(own));
                 Some(Box::new(move |topic| topics.contains(topic)))
             }
             _ => Some(Box::new(|_| false)),
@@ -107,7 +112,9 @@ impl Group {
         match &mut self.members {
             Members::Classic(classic) => classic.join(turn, join, reply),
             Members::Consumer(consumer) if has_members => {
-                reply.keep(consumer.classic_join(turn, join).unwrap_or_else(|it| refuse_join(id, it)));
+                reply.keep(
+                    consumer.classic_join(turn, join).unwrap_or_else(|it| refuse_join(id, it)),
+                );
             }
             _ if !id.is_empty() => reply.keep(refuse_join(id, ErrorCode::UnknownMemberId)),
             _ => {
@@ -118,7 +125,12 @@ impl Group {
         }
     }
 
-    pub(super) fn sync(&mut self, turn: &mut Turn, request: &SyncGroupRequest, reply: Promise<SyncGroupResponse>) {
+    pub(super) fn sync(
+        &mut self,
+        turn: &mut Turn,
+        request: &SyncGroupRequest,
+        reply: Promise<SyncGroupResponse>,
+    ) {
         match &mut self.members {
             Members::None => reply.keep(refuse_sync(ErrorCode::UnknownMemberId)),
             Members::Classic(classic) => classic.sync(turn, request, reply),
@@ -140,14 +152,14 @@ impl Group {
         &mut self,
         turn: &mut Turn,
         leaving: &[(&str, Option<&str>)],
-    ) -> Result<Vec<Result<(), ErrorCode>>, ErrorCode> {
+    ) -> Vec<Result<(), ErrorCode>> {
         let outcomes = match &mut self.members {
-            Members::None => return Err(ErrorCode::UnknownMemberId),
+            Members::None => vec![Err(ErrorCode::UnknownMemberId); leaving.len()],
             Members::Classic(classic) => classic.leave(turn, leaving),
             Members::Consumer(consumer) => consumer.classic_leave(turn, leaving),
         };
         self.downgrade_if_all_are_classic(turn);
-        Ok(outcomes)
+        outcomes
     }
 
     pub(super) fn consumer_heartbeat(
@@ -160,7 +172,10 @@ impl Group {
             self.upgrade(turn)?;
         }
         let Members::Consumer(consumer) = &mut self.members else {
-            return Err(ApiError::new(ErrorCode::GroupIdNotFound, "There is no such consumer group."));
+            return Err(ApiError::new(
+                ErrorCode::GroupIdNotFound,
+                "There is no such consumer group.",
+            ));
         };
         let response = consumer.heartbeat(turn, request, client)?;
         self.downgrade_if_all_are_classic(turn);
@@ -186,11 +201,15 @@ impl Group {
     }
 
     fn upgrade(&mut self, turn: &mut Turn) -> Result<(), ApiError> {
-        let refuse = |why| ApiError::new(ErrorCode::GroupIdNotFound, format!("The group is classic, and {why}."));
+        let refuse = |why| {
+            ApiError::new(ErrorCode::GroupIdNotFound, format!("The group is classic, and {why}."))
+        };
         let consumer = match &mut self.members {
             Members::Consumer(_) => return Ok(()),
             Members::None => Consumer::default(),
-            Members::Classic(classic) if classic.empty_since().is_none() && !turn.config.upgrades => {
+            Members::Classic(classic)
+                if classic.empty_since().is_none() && !turn.config.upgrades =>
+            {
                 return Err(refuse("group.consumer.migration.policy allows no upgrade"));
             }
             Members::Classic(classic) => {
@@ -206,7 +225,8 @@ impl Group {
     /// Its members may be between two steps, so they all join again.
     fn downgrade_if_all_are_classic(&mut self, turn: &mut Turn) {
         let Members::Consumer(consumer) = &self.members else { return };
-        let Some(generation) = consumer.as_generation(turn).filter(|_| turn.config.downgrades) else {
+        let Some(generation) = consumer.as_generation(turn).filter(|_| turn.config.downgrades)
+        else {
             return;
         };
         probe!("group downgraded");

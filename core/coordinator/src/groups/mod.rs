@@ -25,7 +25,7 @@ use ottla_wire::{ApiError, ErrorCode, Record};
 use self::classic::Classic;
 pub use self::classic::{refuse_join, refuse_sync};
 use self::group::{Group, Members};
-pub use self::offsets::Commit;
+pub use self::offsets::{Commit, Offsets};
 use self::record::Change;
 pub use self::record::Committed;
 pub use self::turn::Client;
@@ -124,25 +124,41 @@ impl Groups {
             false => Err(ErrorCode::InvalidSessionTimeout),
         };
         match checked {
-            Ok(()) => self.on(context, &request.group_id, |group, turn| group.join(turn, join, reply)),
+            Ok(()) => {
+                self.on(context, &request.group_id, |group, turn| group.join(turn, join, reply))
+            }
             Err(error) => reply.keep(refuse_join(&request.member_id, error)),
         }
         response
     }
 
-    pub fn sync(&mut self, context: &mut Context<'_>, request: &SyncGroupRequest) -> Promised<SyncGroupResponse> {
+    pub fn sync(
+        &mut self,
+        context: &mut Context<'_>,
+        request: &SyncGroupRequest,
+    ) -> Promised<SyncGroupResponse> {
         let (reply, response) = promise();
         self.on(context, &request.group_id, |group, turn| group.sync(turn, request, reply));
         response
     }
 
     /// It yields no records.
-    pub fn heartbeat(&mut self, context: &mut Context<'_>, id: &str, claim: Claim<'_>) -> Result<(), ErrorCode> {
+    pub fn heartbeat(
+        &mut self,
+        context: &mut Context<'_>,
+        id: &str,
+        claim: Claim<'_>,
+    ) -> Result<(), ErrorCode> {
         self.on(context, id, |group, turn| group.heartbeat(turn, claim))
     }
 
     /// Each member is named by its id and its instance.
-    pub fn leave(&mut self, context: &mut Context<'_>, id: &str, leaving: &[(&str, Option<&str>)]) -> Outcomes {
+    pub fn leave(
+        &mut self,
+        context: &mut Context<'_>,
+        id: &str,
+        leaving: &[(&str, Option<&str>)],
+    ) -> Vec<Result<(), ErrorCode>> {
         self.on(context, id, |group, turn| group.leave(turn, leaving))
     }
 
@@ -153,7 +169,9 @@ impl Groups {
         (version, client): (i16, Client),
     ) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
         consumer::check_heartbeat(request, version, &self.config)?;
-        self.on(context, &request.group_id, |group, turn| group.consumer_heartbeat(turn, request, client))
+        self.on(context, &request.group_id, |group, turn| {
+            group.consumer_heartbeat(turn, request, client)
+        })
     }
 }
 
@@ -165,27 +183,34 @@ impl Groups {
         context: &mut Context<'_>,
         id: &str,
         (claim, knows_epochs): (Claim<'_>, bool),
-        commits: &[Commit<'_>],
+        commits: &[Commit],
     ) -> Outcomes {
-        self.on(context, id, |group, turn| group.commit_offsets(turn, (claim, knows_epochs), commits))
+        self.on(context, id, |group, turn| {
+            group.commit_offsets(turn, (claim, knows_epochs), commits)
+        })
     }
 
-    /// Those of the topics that exist, by name and partition.
     pub fn offsets<'a>(
         &'a self,
         context: &'a Context<'_>,
         id: &str,
         member: Option<(&str, i32)>,
-    ) -> Result<impl Iterator<Item = (&'a (Text, i32), &'a Committed)>, ErrorCode> {
+    ) -> Result<Offsets<'a>, ErrorCode> {
         let group = self.by_id.get(id);
-        if let Some((Members::Consumer(consumer), (member, epoch))) = group.map(|it| &it.members).zip(member) {
+        if let Some((Members::Consumer(consumer), (member, epoch))) =
+            group.map(|it| &it.members).zip(member)
+        {
             consumer.check_fetch(member, epoch)?;
         }
-        let all = group.into_iter().flat_map(|group| &group.offsets);
-        Ok(all.filter(|((name, _), committed)| committed.is_current(&context.image, name)))
+        Ok(Offsets { image: &context.image, group })
     }
 
-    pub fn delete_offsets(&mut self, context: &mut Context<'_>, id: &str, places: &[(Text, i32)]) -> Outcomes {
+    pub fn delete_offsets(
+        &mut self,
+        context: &mut Context<'_>,
+        id: &str,
+        places: &[(Text, i32)],
+    ) -> Outcomes {
         self.on(context, id, |group, turn| group.delete_offsets(turn, places))
     }
 }

@@ -1,20 +1,41 @@
 //! A group's committed offsets: who may write them, and when they go.
 
-use ottla_cluster::Image;
+use kafka_protocol::protocol::StrBytes;
+use ottla_cluster::{Image, Topic};
 use ottla_machine::probe;
 use ottla_wire::{ErrorCode, PartitionId, Timestamp};
 
 use super::Claim;
 use super::group::{Group, Members};
 use super::record::{Change, Committed, TopicPartition};
-use super::turn::Turn;
+use super::turn::{Turn, own};
 
 /// One partition of a commit.
-pub struct Commit<'a> {
+pub struct Commit {
     pub partition: PartitionId,
     pub offset: i64,
     pub leader_epoch: i32,
-    pub metadata: &'a str,
+    pub metadata: StrBytes,
+}
+
+/// What a group has committed to the topics that exist.
+pub struct Offsets<'a> {
+    pub image: &'a Image,
+    pub(super) group: Option<&'a Group>,
+}
+
+impl Offsets<'_> {
+    pub fn get(&self, topic: &Topic, index: i32) -> Option<&Committed> {
+        self.group?.offsets.get(&(topic.name.clone(), index)).filter(|it| it.is_of(topic))
+    }
+
+    /// In order of topic and partition.
+    pub fn all(&self) -> impl Iterator<Item = (&Topic, i32, &Committed)> {
+        self.group.into_iter().flat_map(|group| &group.offsets).filter_map(|((name, index), it)| {
+            let topic = self.image.topic(name).filter(|topic| it.is_of(topic))?;
+            Some((&**topic, *index, it))
+        })
+    }
 }
 
 impl Group {
@@ -23,7 +44,7 @@ impl Group {
         &mut self,
         turn: &mut Turn,
         (claim, knows_epochs): (Claim<'_>, bool),
-        commits: &[Commit<'_>],
+        commits: &[Commit],
     ) -> Result<Vec<Result<(), ErrorCode>>, ErrorCode> {
         let (exists, partitions) = (self.exists(), commits.iter().map(|commit| commit.partition));
         match &mut self.members {
@@ -34,13 +55,14 @@ impl Group {
             Members::Classic(classic) => classic.check_commit(turn, claim),
             Members::Consumer(consumer) => consumer.check_commit(claim, knows_epochs, partitions),
         }?;
-        let store = |&Commit { partition, offset, leader_epoch, metadata }: &Commit<'_>| {
+        let store = |&Commit { partition, offset, leader_epoch, ref metadata }: &Commit| {
             let topic = turn.image().topic_by_id(partition.topic);
             let name = topic.ok_or(ErrorCode::UnknownTopicOrPartition)?.name.clone();
             if metadata.len() > turn.config.max_metadata_bytes {
                 return Err(ErrorCode::OffsetMetadataTooLarge);
             }
-            let (metadata, time, topic_id) = (metadata.into(), turn.wall_clock(), Some(partition.topic));
+            let (metadata, time, topic_id) =
+                (own(metadata), turn.wall_clock(), Some(partition.topic));
             let committed = Committed { offset, leader_epoch, metadata, time, topic_id };
             self.commit(turn, Change::Offset((name, partition.index), Some(committed)));
             Ok(())
@@ -77,9 +99,11 @@ impl Group {
         let has_expired = |(place, committed): &(&TopicPartition, &Committed)| {
             let is_idle = || is_read.as_ref().is_some_and(|is_read| !is_read(&place.0));
             let is_old = committed.time.max(left_at.unwrap_or_default()) <= horizon;
-            !committed.is_current(turn.image(), &place.0) || (is_old && is_idle())
+            turn.image().topic(&place.0).is_none_or(|topic| !committed.is_of(topic))
+                || (is_old && is_idle())
         };
-        let expired = Vec::from_iter(self.offsets.iter().filter(has_expired).map(|(it, _)| it.clone()));
+        let expired =
+            Vec::from_iter(self.offsets.iter().filter(has_expired).map(|(it, _)| it.clone()));
         drop(is_read);
         for place in expired {
             probe!("offset expires");
@@ -95,8 +119,7 @@ impl Group {
 }
 
 impl Committed {
-    /// Whether its topic still exists.
-    pub(super) fn is_current(&self, image: &Image, name: &str) -> bool {
-        image.topic(name).is_some_and(|topic| self.topic_id.is_none_or(|id| id == topic.id))
+    fn is_of(&self, topic: &Topic) -> bool {
+        self.topic_id.is_none_or(|id| id == topic.id)
     }
 }

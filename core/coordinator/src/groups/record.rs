@@ -56,7 +56,16 @@ pub(super) struct Seat {
     pub(super) subscription: Bytes,
     pub(super) assignment: Bytes,
 }
-fields!(Seat { id, instance, client_id, client_host, rebalance_ms, session_ms, subscription, assignment });
+fields!(Seat {
+    id,
+    instance,
+    client_id,
+    client_host,
+    rebalance_ms,
+    session_ms,
+    subscription,
+    assignment
+});
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct GroupEpoch {
@@ -151,7 +160,13 @@ impl Change {
         use Change::*;
         matches!(
             self,
-            Offset(_, None) | Generation(None) | GroupEpoch(None) | Profile(_, None) | TargetEpoch(None) | Target(_, None) | Holding(_, None)
+            Offset(_, None)
+                | Generation(None)
+                | GroupEpoch(None)
+                | Profile(_, None)
+                | TargetEpoch(None)
+                | Target(_, None)
+                | Holding(_, None)
         )
     }
 
@@ -171,7 +186,8 @@ impl Change {
     /// Gives the group's id too.
     pub(super) fn decode(key: &[u8], value: Option<&[u8]>) -> Option<(Text, Change)> {
         let record = (key, value);
-        let whole = |change| Some((decode(i16::from_be_bytes(*key.first_chunk()?), Fixed, key)?, change));
+        let whole =
+            |change| Some((decode(i16::from_be_bytes(*key.first_chunk()?), Fixed, key)?, change));
         None.or_else(|| OFFSET.decode(record, Change::Offset))
             .or_else(|| PROFILE.decode(record, Change::Profile))
             .or_else(|| TARGET.decode(record, Change::Target))

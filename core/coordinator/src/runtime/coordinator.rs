@@ -38,7 +38,8 @@ impl<M: Machine> Coordinator<M> {
         &self,
         operation: impl FnOnce(&mut M, &mut Context<'_>) -> T,
     ) -> Result<T, ErrorCode> {
-        self.write_and_wait(|machine, context| std::future::ready(operation(machine, context))).await
+        self.write_and_wait(|machine, context| std::future::ready(operation(machine, context)))
+            .await
     }
 
     /// Runs an operation whose reply depends on later ones, as that of a join does.
@@ -171,7 +172,8 @@ impl<M: Machine> Coordinator<M> {
     }
 
     async fn settled(&self) -> Result<(), ErrorCode> {
-        let (end, deadline) = (self.leader.log().end(), self.leader.io().now() + self.commit_timeout);
+        let (end, deadline) =
+            (self.leader.log().end(), self.leader.io().now() + self.commit_timeout);
         self.leader.committed(end, Acks::All, deadline).await.map_err(|error| explain(error.code))
     }
 }

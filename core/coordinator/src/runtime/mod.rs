@@ -68,7 +68,8 @@ impl<M: Machine> Coordinators<M> {
         commit_timeout: Duration,
     ) -> Rc<Coordinators<M>> {
         let (replicas, config, running) = (replicas.clone(), Rc::new(config), RefCell::default());
-        let all = Rc::new(Coordinators { io: io.clone(), replicas, config, commit_timeout, running });
+        let all =
+            Rc::new(Coordinators { io: io.clone(), replicas, config, commit_timeout, running });
         io.spawn(all.clone().follow_roles());
         all
     }

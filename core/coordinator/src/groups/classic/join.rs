@@ -28,12 +28,14 @@ impl Classic {
     ) {
         let Join { request, version, client } = join;
         let (id, instance) = (&*request.member_id, request.group_instance_id.as_deref());
-        let predecessor = instance.and_then(|it| self.holder_of(it)).filter(|_| id.is_empty()).cloned();
+        let predecessor =
+            instance.and_then(|it| self.holder_of(it)).filter(|_| id.is_empty()).cloned();
         if let Err(refusal) = self.check_join(turn, request, predecessor.as_deref().unwrap_or(id)) {
             return reply.keep(refusal);
         }
         let mut member = Member::new(request, client.clone());
-        let new_id = || MemberId::from(format!("{}-{}", instance.unwrap_or(&client.id), turn.new_id()));
+        let new_id =
+            || MemberId::from(format!("{}-{}", instance.unwrap_or(&client.id), turn.new_id()));
         if let Some(old_id) = predecessor {
             let id = new_id();
             member.joining = Some(reply);
@@ -84,7 +86,13 @@ impl Classic {
     }
 
     /// A member that has only missed its reply gets it again. A leader joins in order to assign anew.
-    fn rejoin(&mut self, turn: &mut Turn, id: &str, new: Member, reply: Promise<JoinGroupResponse>) {
+    fn rejoin(
+        &mut self,
+        turn: &mut Turn,
+        id: &str,
+        new: Member,
+        reply: Promise<JoinGroupResponse>,
+    ) {
         let is_same = self.members[id].terms.protocols == new.terms.protocols;
         let leads = self.leader.as_deref() == Some(id);
         if is_same && (self.phase == Phase::Syncing || (self.is_stable() && !leads)) {
@@ -92,7 +100,8 @@ impl Classic {
         }
         let member = self.members.get_mut(id).expect("it has been checked");
         member.dismiss(id, ErrorCode::RebalanceInProgress);
-        (member.terms, member.rebalance_ms, member.joining) = (new.terms, new.rebalance_ms, Some(reply));
+        (member.terms, member.rebalance_ms, member.joining) =
+            (new.terms, new.rebalance_ms, Some(reply));
         self.go_on(turn, true);
     }
 

@@ -45,7 +45,10 @@ impl Member {
             instance: seat.instance,
             client: Client { id: seat.client_id, host: seat.client_host },
             rebalance_ms: seat.rebalance_ms,
-            terms: ClassicTerms { session_ms: seat.session_ms, protocols: Vec::from_iter(protocol) },
+            terms: ClassicTerms {
+                session_ms: seat.session_ms,
+                protocols: Vec::from_iter(protocol),
+            },
             assignment: seat.assignment,
             expires: Instant::default(),
             joining: None,

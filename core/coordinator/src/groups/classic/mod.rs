@@ -65,7 +65,16 @@ impl From<Generation> for Classic {
         let members: BTreeMap<_, _> = members.into_iter().map(member).collect();
         let phase = if members.is_empty() { Phase::Empty } else { Phase::Stable };
         let blank = Classic::default();
-        Classic { phase, since, generation: number, protocol_type, protocol, leader, members, ..blank }
+        Classic {
+            phase,
+            since,
+            generation: number,
+            protocol_type,
+            protocol,
+            leader,
+            members,
+            ..blank
+        }
     }
 }
 
@@ -141,7 +150,9 @@ impl Classic {
 
     fn check_member(&self, id: &str, instance: Option<&str>) -> Result<(), ErrorCode> {
         match (self.members.get(id), instance) {
-            (Some(member), _) if instance.is_none() || member.instance.as_deref() == instance => Ok(()),
+            (Some(member), _) if instance.is_none() || member.instance.as_deref() == instance => {
+                Ok(())
+            }
             (_, Some(instance)) if self.holder_of(instance).is_some() => {
                 probe!("static member fenced");
                 Err(ErrorCode::FencedInstanceId)
@@ -153,7 +164,10 @@ impl Classic {
     fn claimant(&mut self, claim: Claim<'_>) -> Result<&mut Member, ErrorCode> {
         self.check_member(claim.member, claim.instance)?;
         let is_current = claim.generation == self.generation;
-        self.members.get_mut(claim.member).filter(|_| is_current).ok_or(ErrorCode::IllegalGeneration)
+        self.members
+            .get_mut(claim.member)
+            .filter(|_| is_current)
+            .ok_or(ErrorCode::IllegalGeneration)
     }
 }
 
@@ -165,9 +179,13 @@ impl Classic {
         request: &SyncGroupRequest,
         reply: Promise<SyncGroupResponse>,
     ) {
-        let claim = Claim::new(&request.member_id, &request.group_instance_id, request.generation_id);
+        let claim =
+            Claim::new(&request.member_id, &request.group_instance_id, request.generation_id);
         let agrees = request.protocol_type.as_deref().is_none_or(|it| *it == *self.protocol_type)
-            && request.protocol_name.as_deref().is_none_or(|it| Some(it) == self.protocol.as_deref());
+            && request
+                .protocol_name
+                .as_deref()
+                .is_none_or(|it| Some(it) == self.protocol.as_deref());
         let phase = self.phase;
         let member = self.claimant(claim).and_then(|member| match phase {
             _ if !agrees => Err(ErrorCode::InconsistentGroupProtocol),
@@ -227,7 +245,11 @@ impl Classic {
     }
 
     /// A commit counts as a heartbeat. One that claims nothing is an operator's.
-    pub(super) fn check_commit(&mut self, turn: &mut Turn, claim: Claim<'_>) -> Result<(), ErrorCode> {
+    pub(super) fn check_commit(
+        &mut self,
+        turn: &mut Turn,
+        claim: Claim<'_>,
+    ) -> Result<(), ErrorCode> {
         match self.phase {
             Phase::Empty if claim.generation < 0 => Ok(()),
             Phase::Syncing => self.claimant(claim).and(Err(ErrorCode::RebalanceInProgress)),

@@ -52,7 +52,10 @@ impl Classic {
         match self.phase {
             Phase::Empty if has_changed => {
                 let until = turn.deadline_in(turn.config.classic.initial_delay);
-                self.enter(turn, Phase::Gathering { until, limit: turn.now() + timeout, has_grown: false });
+                self.enter(
+                    turn,
+                    Phase::Gathering { until, limit: turn.now() + timeout, has_grown: false },
+                );
             }
             Phase::Syncing | Phase::Stable if has_changed => {
                 for member in self.members.values_mut() {
@@ -67,7 +70,8 @@ impl Classic {
             _ => {}
         }
         let have_all_joined = self.members.values().all(|member| member.joining.is_some());
-        if matches!(self.phase, Phase::Joining { .. }) && have_all_joined && self.invited.is_empty() {
+        if matches!(self.phase, Phase::Joining { .. }) && have_all_joined && self.invited.is_empty()
+        {
             self.end_joining(turn);
         }
     }
@@ -77,7 +81,10 @@ impl Classic {
     }
 
     /// Says whether it removed any.
-    pub(super) fn remove_where(&mut self, mut goes: impl FnMut(&MemberId, &Member) -> bool) -> bool {
+    pub(super) fn remove_where(
+        &mut self,
+        mut goes: impl FnMut(&MemberId, &Member) -> bool,
+    ) -> bool {
         let before = self.members.len();
         for (id, mut member) in self.members.extract_if(.., |id, member| goes(id, member)) {
             member.dismiss(&id, ErrorCode::UnknownMemberId);
@@ -88,7 +95,8 @@ impl Classic {
     /// A static member that has not joined keeps its place until its session ends.
     fn end_joining(&mut self, turn: &mut Turn) {
         self.remove_where(|_, member| member.joining.is_none() && member.instance.is_none());
-        let has_joined = |id: &&MemberId| self.members.get(*id).is_some_and(|it| it.joining.is_some());
+        let has_joined =
+            |id: &&MemberId| self.members.get(*id).is_some_and(|it| it.joining.is_some());
         let leader = self.leader.iter().chain(self.members.keys()).find(has_joined).cloned();
         if leader.is_none() && !self.members.is_empty() {
             let wait = self.rebalance_timeout().max(Duration::from_secs(1));

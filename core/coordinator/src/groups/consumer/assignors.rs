@@ -44,7 +44,8 @@ fn range(topics: &BTreeMap<TopicId, Demand>, members: usize) -> Vec<Share> {
         let (count, mut indexes) = (*partitions as usize, 0..*partitions);
         for (place, &member) in subscribers.iter().enumerate() {
             let quota = count / subscribers.len() + usize::from(place < count % subscribers.len());
-            shares[member].extend(indexes.by_ref().take(quota).map(|index| PartitionId { topic, index }));
+            shares[member]
+                .extend(indexes.by_ref().take(quota).map(|index| PartitionId { topic, index }));
         }
     }
     shares
@@ -72,7 +73,9 @@ fn uniform(topics: &BTreeMap<TopicId, Demand>, old: &[&Share]) -> Vec<Share> {
         }
     }
     // Each move lowers the sum of the squares of the loads, so this ends.
-    while topics.iter().filter(|(topic, demand)| even_out(**topic, demand, &mut shares)).count() > 0 {}
+    while topics.iter().filter(|(topic, demand)| even_out(**topic, demand, &mut shares)).count() > 0
+    {
+    }
     shares
 }
 

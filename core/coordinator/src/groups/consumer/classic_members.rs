@@ -39,7 +39,10 @@ impl Consumer {
             members.into_iter().for_each(|(id, member)| group.insert(turn, &id, member));
             let profiles = group.members.values().map(|member| &member.profile);
             let hash = subscriptions::hash(&group.patterns.demands(turn.image(), profiles));
-            group.commit(turn, Change::GroupEpoch(Some(GroupEpoch { epoch, topics_hash: Some(hash) })));
+            group.commit(
+                turn,
+                Change::GroupEpoch(Some(GroupEpoch { epoch, topics_hash: Some(hash) })),
+            );
             group.commit(turn, Change::TargetEpoch(Some(TargetEpoch { epoch, time: None })));
             group.handle_resumed(turn);
         }
@@ -84,22 +87,30 @@ impl Consumer {
         let is_shared = |it: &Protocol| others().all(|other| other.supports(&it.name));
         let favourite = terms.protocols.first().cloned();
         let favourite = favourite
-            .filter(|_| *request.protocol_type == *CONSUMER && terms.protocols.iter().any(is_shared))
+            .filter(|_| {
+                *request.protocol_type == *CONSUMER && terms.protocols.iter().any(is_shared)
+            })
             .ok_or(ErrorCode::InconsistentGroupProtocol)?;
-        let subscription = read_subscription(&favourite.metadata).ok_or(ErrorCode::InconsistentGroupProtocol)?;
+        let subscription =
+            read_subscription(&favourite.metadata).ok_or(ErrorCode::InconsistentGroupProtocol)?;
 
         let is_new = request.member_id.is_empty();
-        let id: MemberId = if is_new { turn.new_id().to_string().into() } else { own(&request.member_id) };
+        let id: MemberId =
+            if is_new { turn.new_id().to_string().into() } else { own(&request.member_id) };
         match instance.map(|it| self.holder_of(it).map(|(id, _)| id.clone())) {
             Some(Some(old_id)) if is_new => self.succeed(turn, &old_id, &id),
             Some(_) if !is_new => _ = self.member(&id, instance)?,
-            None if is_new && *version >= 4 => return Ok(refuse_join(&id, ErrorCode::MemberIdRequired)),
+            None if is_new && *version >= 4 => {
+                return Ok(refuse_join(&id, ErrorCode::MemberIdRequired));
+            }
             _ => self.check_room(turn, &id)?,
         }
-        let owned = subscription.owned_partitions.iter().map(|it| (&**it.topic, &it.partitions[..]));
+        let owned =
+            subscription.owned_partitions.iter().map(|it| (&**it.topic, &it.partitions[..]));
         let owned = partitions(turn.image(), owned);
         let (instance, rebalance_ms) = (instance.map(Into::into), request.rebalance_timeout_ms);
-        let profile = Profile { instance, rebalance_ms, ..profile(&subscription, client.clone(), terms) };
+        let profile =
+            Profile { instance, rebalance_ms, ..profile(&subscription, client.clone(), terms) };
         self.advance(turn, &id, profile, Some(&owned));
         let member = self.members.get_mut(&id).expect("it has just joined");
         member.step_deadline = Some(turn.deadline_in(millis(rebalance_ms)));
@@ -115,7 +126,8 @@ impl Consumer {
         turn: &mut Turn,
         request: &SyncGroupRequest,
     ) -> Result<SyncGroupResponse, ErrorCode> {
-        let claim = Claim::new(&request.member_id, &request.group_instance_id, request.generation_id);
+        let claim =
+            Claim::new(&request.member_id, &request.group_instance_id, request.generation_id);
         let is_outdated = claim.generation < self.target_epoch;
         let (member, terms) = self.classic_claimant(turn, claim)?;
         if request.protocol_type.as_deref().is_some_and(|it| it != CONSUMER)
@@ -181,14 +193,20 @@ impl Consumer {
     ) -> Result<(&mut Member, ClassicTerms), ErrorCode> {
         let terms = self.member(claim.member, claim.instance)?.profile.classic.as_deref().cloned();
         let terms = terms.ok_or(ErrorCode::UnknownMemberId)?;
-        let member = self.members.get_mut(claim.member).filter(|it| it.tenure.epoch == claim.generation);
+        let member =
+            self.members.get_mut(claim.member).filter(|it| it.tenure.epoch == claim.generation);
         let member = member.ok_or(ErrorCode::IllegalGeneration)?;
         member.expires = turn.deadline_in(millis(terms.session_ms));
         Ok((member, terms))
     }
 }
 
-fn convert(image: &Image, seat: Seat, name: crate::codec::Text, epoch: i32) -> Option<(MemberId, Member)> {
+fn convert(
+    image: &Image,
+    seat: Seat,
+    name: crate::codec::Text,
+    epoch: i32,
+) -> Option<(MemberId, Member)> {
     let subscription = read_subscription(&seat.subscription)?;
     let assignment: ConsumerProtocolAssignment = match seat.assignment.is_empty() {
         true => ConsumerProtocolAssignment::default(),
@@ -211,7 +229,11 @@ fn convert(image: &Image, seat: Seat, name: crate::codec::Text, epoch: i32) -> O
     Some((seat.id, Member { profile, target, tenure, ..Member::default() }))
 }
 
-fn profile(subscription: &ConsumerProtocolSubscription, client: Client, terms: ClassicTerms) -> Profile {
+fn profile(
+    subscription: &ConsumerProtocolSubscription,
+    client: Client,
+    terms: ClassicTerms,
+) -> Profile {
     let mut topics = Vec::from_iter(subscription.topics.iter().map(own));
     topics.sort();
     topics.dedup();
@@ -225,7 +247,9 @@ fn profile(subscription: &ConsumerProtocolSubscription, client: Client, terms: C
     }
 }
 
-pub(in crate::groups) fn read_subscription(metadata: &Bytes) -> Option<ConsumerProtocolSubscription> {
+pub(in crate::groups) fn read_subscription(
+    metadata: &Bytes,
+) -> Option<ConsumerProtocolSubscription> {
     let subscription: ConsumerProtocolSubscription = read_versioned(metadata)?;
     check_lengths(subscription.topics.iter().chain(&subscription.rack_id)).ok()?;
     Some(subscription)
@@ -241,10 +265,12 @@ fn read_versioned<T: Decodable + Message>(bytes: &Bytes) -> Option<T> {
 /// In the version of the member's own subscription.
 fn encode_assignment(image: &Image, terms: &ClassicTerms, tenure: &Tenure) -> Bytes {
     let topics = group(tenure.assigned.keys()).into_iter().filter_map(|it| {
-        let topic = consumer_protocol_assignment::TopicPartition::default().with_partitions(it.indexes);
+        let topic =
+            consumer_protocol_assignment::TopicPartition::default().with_partitions(it.indexes);
         Some(topic.with_topic(wire(&image.topic_by_id(it.topic)?.name).into()))
     });
-    let assignment = ConsumerProtocolAssignment::default().with_assigned_partitions(topics.collect());
+    let assignment =
+        ConsumerProtocolAssignment::default().with_assigned_partitions(topics.collect());
     let asked = terms.protocols.first().and_then(|it| it.metadata.clone().try_get_i16().ok());
     let version = asked.unwrap_or(0).clamp(0, ConsumerProtocolAssignment::VERSIONS.max);
     let mut bytes = Vec::new();
@@ -255,5 +281,7 @@ fn encode_assignment(image: &Image, terms: &ClassicTerms, tenure: &Tenure) -> By
 
 fn partitions<'a>(image: &Image, named: impl Iterator<Item = (&'a str, &'a [i32])>) -> Share {
     let known = named.filter_map(|(name, indexes)| Some((image.topic(name)?.id, indexes)));
-    known.flat_map(|(topic, indexes)| indexes.iter().map(move |&index| PartitionId { topic, index })).collect()
+    known
+        .flat_map(|(topic, indexes)| indexes.iter().map(move |&index| PartitionId { topic, index }))
+        .collect()
 }

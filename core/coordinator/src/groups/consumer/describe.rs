@@ -10,8 +10,9 @@ use crate::groups::turn::{Turn, wire};
 
 impl Consumer {
     pub(in crate::groups) fn state(&self) -> &'static str {
-        let is_settled =
-            |it: &Member| it.tenure.progress == Progress::Stable && it.tenure.epoch == self.target_epoch;
+        let is_settled = |it: &Member| {
+            it.tenure.progress == Progress::Stable && it.tenure.epoch == self.target_epoch
+        };
         if self.members.is_empty() {
             "Empty"
         } else if self.epoch > self.target_epoch {
@@ -32,8 +33,12 @@ impl Consumer {
                 .with_member_epoch(tenure.epoch)
                 .with_client_id(wire(&profile.client_id))
                 .with_client_host(wire(&profile.client_host))
-                .with_subscribed_topic_names(profile.topics.iter().map(|it| wire(it).into()).collect())
-                .with_subscribed_topic_regex(Some(wire(profile.pattern.as_deref().unwrap_or_default())))
+                .with_subscribed_topic_names(
+                    profile.topics.iter().map(|it| wire(it).into()).collect(),
+                )
+                .with_subscribed_topic_regex(Some(wire(
+                    profile.pattern.as_deref().unwrap_or_default(),
+                )))
                 .with_assignment(named(turn.image(), group(tenure.assigned.keys())))
                 .with_target_assignment(named(turn.image(), group(target)))
                 .with_member_type(profile.classic.is_none().into())

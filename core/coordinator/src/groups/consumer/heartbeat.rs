@@ -22,7 +22,8 @@ pub(in crate::groups) fn check_heartbeat(
     version: i16,
     config: &GroupsConfig,
 ) -> Result<(), ApiError> {
-    let ConsumerGroupHeartbeatRequest { member_id, instance_id, rack_id, server_assignor, .. } = request;
+    let ConsumerGroupHeartbeatRequest { member_id, instance_id, rack_id, server_assignor, .. } =
+        request;
     let (epoch, names, pattern) =
         (request.member_epoch, &request.subscribed_topic_names, &request.subscribed_topic_regex);
     let is_blank = |text: &StrBytes| text.trim().is_empty();
@@ -31,12 +32,18 @@ pub(in crate::groups) fn check_heartbeat(
         (is_blank(&request.group_id), "The group id is empty."),
         (instance_id.iter().any(is_blank), "The instance id is empty; give one, or null."),
         (rack_id.iter().any(is_blank), "The rack is empty; give one, or null."),
-        (epoch == JOINING && request.rebalance_timeout_ms == -1, "A join needs a rebalance timeout."),
+        (
+            epoch == JOINING && request.rebalance_timeout_ms == -1,
+            "A join needs a rebalance timeout.",
+        ),
         (
             epoch == JOINING && request.topic_partitions.as_ref().is_none_or(|it| !it.is_empty()),
             "A join must say that it owns no partitions.",
         ),
-        (epoch == JOINING && names.is_none() && pattern.is_none(), "A join needs topics or a pattern."),
+        (
+            epoch == JOINING && names.is_none() && pattern.is_none(),
+            "A join needs topics or a pattern.",
+        ),
         (epoch == AWAY && instance_id.is_none(), "Only a static member can leave for a while."),
         (epoch < AWAY, "No member has this epoch."),
     ];
@@ -47,7 +54,8 @@ pub(in crate::groups) fn check_heartbeat(
     check_lengths(texts.chain(names.iter().flatten().map(|name| &name.0)))?;
     let assignors = &config.consumer.assignors;
     if server_assignor.as_ref().is_some_and(|name| assignors.iter().all(|it| **it != **name)) {
-        let message = format!("There is no such assignor; this broker has {}.", assignors.join(", "));
+        let message =
+            format!("There is no such assignor; this broker has {}.", assignors.join(", "));
         return Err(ApiError::new(ErrorCode::UnsupportedAssignor, message));
     }
     pattern.iter().try_for_each(|pattern| subscriptions::compile(pattern).map(drop))
@@ -68,20 +76,25 @@ impl Consumer {
         let response = ConsumerGroupHeartbeatResponse::default().with_member_id(Some(wire(&id)));
         let owned = request.topic_partitions.as_ref().map(|topics| {
             Share::from_iter(topics.iter().flat_map(|it| {
-                it.partitions.iter().map(|&index| PartitionId { topic: TopicId(it.topic_id), index })
+                it.partitions
+                    .iter()
+                    .map(|&index| PartitionId { topic: TopicId(it.topic_id), index })
             }))
         });
         if epoch == JOINING {
             self.make_way(turn, &id, instance)?;
         } else if epoch <= LEAVING {
-            return self.leave(turn, &id, instance, epoch).map(|()| response.with_member_epoch(epoch));
+            return self
+                .leave(turn, &id, instance, epoch)
+                .map(|()| response.with_member_epoch(epoch));
         } else if !self.member(&id, instance)?.tenure.admits(epoch, owned.as_ref()) {
             probe!("stale member fenced");
             return Err(ErrorCode::FencedMemberEpoch);
         }
 
         let old = self.members.get(&id);
-        let (profile, before) = old.map(|it| (it.profile.clone(), it.tenure.clone())).unwrap_or_default();
+        let (profile, before) =
+            old.map(|it| (it.profile.clone(), it.tenure.clone())).unwrap_or_default();
         self.advance(turn, &id, updated(profile, request, client), owned.as_ref());
         let tenure = &self.members[&id].tenure;
         // A member says everything again after an error, when it may have missed a reply.
@@ -93,7 +106,12 @@ impl Consumer {
             .with_assignment(must_tell.then(|| assignment(&tenure.assigned))))
     }
 
-    fn make_way(&mut self, turn: &mut Turn, id: &MemberId, instance: Option<&str>) -> Result<(), ErrorCode> {
+    fn make_way(
+        &mut self,
+        turn: &mut Turn,
+        id: &MemberId,
+        instance: Option<&str>,
+    ) -> Result<(), ErrorCode> {
         let Some((old_id, old)) = instance.and_then(|it| self.holder_of(it)) else {
             return self.check_room(turn, id);
         };
@@ -116,7 +134,8 @@ impl Consumer {
         if epoch == LEAVING {
             self.expel(turn, std::slice::from_ref(id));
         } else {
-            let away = Tenure { epoch, progress: Progress::Stable, revoking: Grants::new(), ..tenure };
+            let away =
+                Tenure { epoch, progress: Progress::Stable, revoking: Grants::new(), ..tenure };
             self.commit(turn, Change::Holding(id.clone(), Some((&away).into())));
             self.members.entry(id.clone()).and_modify(|member| member.step_deadline = None);
         }
@@ -140,7 +159,9 @@ fn updated(old: Profile, request: &ConsumerGroupHeartbeatRequest, client: Client
         client_host: client.host,
         topics,
         pattern: newer(&request.subscribed_topic_regex, old.pattern).filter(|it| !it.is_empty()),
-        rebalance_ms: Some(request.rebalance_timeout_ms).filter(|ms| *ms != -1).unwrap_or(old.rebalance_ms),
+        rebalance_ms: Some(request.rebalance_timeout_ms)
+            .filter(|ms| *ms != -1)
+            .unwrap_or(old.rebalance_ms),
         assignor: newer(&request.server_assignor, old.assignor),
         classic: None,
     }

@@ -51,7 +51,8 @@ impl Tenure {
 
     /// A member that has missed a reply is one epoch behind, and owns no more than it may.
     pub(super) fn admits(&self, epoch: i32, owned: Option<&Share>) -> bool {
-        let owns_no_more = owned.is_some_and(|it| it.iter().all(|id| self.assigned.contains_key(id)));
+        let owns_no_more =
+            owned.is_some_and(|it| it.iter().all(|id| self.assigned.contains_key(id)));
         epoch == 0 || epoch == self.epoch || (epoch == self.previous_epoch && owns_no_more)
     }
 
@@ -63,7 +64,8 @@ impl Tenure {
         owned: Option<&Share>,
         is_taken: impl Fn(&PartitionId) -> bool,
     ) -> Option<Tenure> {
-        let owns_any = |grants: &Grants| grants.keys().any(|id| owned.is_none_or(|it| it.contains(id)));
+        let owns_any =
+            |grants: &Grants| grants.keys().any(|id| owned.is_none_or(|it| it.contains(id)));
         match self.progress {
             Progress::Stable if self.epoch == target_epoch => return None,
             Progress::Revoking if owns_any(&self.revoking) => return None,
@@ -77,9 +79,17 @@ impl Tenure {
             for id in target.iter().filter(|id| !self.assigned.contains_key(id) && !is_taken(id)) {
                 assigned.insert(*id, target_epoch);
             }
-            let progress = if assigned.len() < target.len() { Progress::Awaiting } else { Progress::Stable };
-            let previous_epoch = if self.epoch == target_epoch { self.previous_epoch } else { self.epoch };
-            Tenure { epoch: target_epoch, previous_epoch, progress, assigned, revoking: Grants::new() }
+            let progress =
+                if assigned.len() < target.len() { Progress::Awaiting } else { Progress::Stable };
+            let previous_epoch =
+                if self.epoch == target_epoch { self.previous_epoch } else { self.epoch };
+            Tenure {
+                epoch: target_epoch,
+                previous_epoch,
+                progress,
+                assigned,
+                revoking: Grants::new(),
+            }
         };
         (next != *self).then_some(next)
     }
@@ -135,5 +145,7 @@ pub(super) fn group<'a>(partitions: impl IntoIterator<Item = &'a PartitionId>) -
 }
 
 pub(super) fn ungroup(topics: &[Partitions]) -> impl Iterator<Item = PartitionId> {
-    topics.iter().flat_map(|it| it.indexes.iter().map(|&index| PartitionId { topic: it.topic, index }))
+    topics
+        .iter()
+        .flat_map(|it| it.indexes.iter().map(|&index| PartitionId { topic: it.topic, index }))
 }

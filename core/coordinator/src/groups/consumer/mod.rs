@@ -45,7 +45,15 @@ impl Default for Consumer {
     fn default() -> Consumer {
         let (topics_hash, assigned_at, members, patterns, checked_version) = Default::default();
         let (epoch, target_epoch) = (FIRST_EPOCH, FIRST_EPOCH);
-        Consumer { epoch, topics_hash, target_epoch, assigned_at, members, patterns, checked_version }
+        Consumer {
+            epoch,
+            topics_hash,
+            target_epoch,
+            assigned_at,
+            members,
+            patterns,
+            checked_version,
+        }
     }
 }
 
@@ -59,7 +67,9 @@ impl Consumer {
             Change::TargetEpoch(Some(TargetEpoch { epoch, time })) => {
                 (self.target_epoch, self.assigned_at) = (epoch, time.unwrap_or_default());
             }
-            Change::Profile(id, Some(profile)) => self.members.entry(id).or_default().profile = profile,
+            Change::Profile(id, Some(profile)) => {
+                self.members.entry(id).or_default().profile = profile
+            }
             Change::Target(id, Some(target)) => {
                 self.members.entry(id).or_default().target = ungroup(&target.topics).collect();
             }
@@ -152,22 +162,31 @@ impl Consumer {
 
     fn member(&self, id: &str, instance: Option<&str>) -> Result<&Member, ErrorCode> {
         match (self.members.get(id), instance) {
-            (Some(member), _) if instance.is_none() || member.profile.instance.as_deref() == instance => {
+            (Some(member), _)
+                if instance.is_none() || member.profile.instance.as_deref() == instance =>
+            {
                 Ok(member)
             }
-            (_, Some(instance)) if self.holder_of(instance).is_some() => Err(ErrorCode::FencedInstanceId),
+            (_, Some(instance)) if self.holder_of(instance).is_some() => {
+                Err(ErrorCode::FencedInstanceId)
+            }
             _ => Err(ErrorCode::UnknownMemberId),
         }
     }
 
     fn check_room(&self, turn: &Turn, id: &str) -> Result<(), ErrorCode> {
         let has_room = self.members.len() < turn.config.consumer.max_size;
-        (has_room || self.members.contains_key(id)).then_some(()).ok_or(ErrorCode::GroupMaxSizeReached)
+        (has_room || self.members.contains_key(id))
+            .then_some(())
+            .ok_or(ErrorCode::GroupMaxSizeReached)
     }
 
     fn insert(&mut self, turn: &mut Turn, id: &MemberId, member: Member) {
         self.commit(turn, Change::Profile(id.clone(), Some(member.profile)));
-        self.commit(turn, Change::Target(id.clone(), Some(Target { topics: group(&member.target) })));
+        self.commit(
+            turn,
+            Change::Target(id.clone(), Some(Target { topics: group(&member.target) })),
+        );
         self.commit(turn, Change::Holding(id.clone(), Some((&member.tenure).into())));
     }
 
@@ -207,16 +226,20 @@ impl Consumer {
         let is_taken = |partition: &_| others().any(|(_, other)| other.tenure.holds(partition));
         if let Some(next) = tenure.step((self.target_epoch, target), owned, is_taken) {
             self.commit(turn, Change::Holding(id.clone(), Some((&next).into())));
-            let deadline = (next.progress == Progress::Revoking).then(|| turn.deadline_in(patience));
+            let deadline =
+                (next.progress == Progress::Revoking).then(|| turn.deadline_in(patience));
             self.members.entry(id.clone()).and_modify(|member| member.step_deadline = deadline);
         }
-        self.members.entry(id.clone()).and_modify(|member| member.expires = turn.deadline_in(session));
+        self.members
+            .entry(id.clone())
+            .and_modify(|member| member.expires = turn.deadline_in(session));
     }
 
     /// Raises the epoch if the members or their topics have changed, and keeps the target up to it.
     fn review(&mut self, turn: &mut Turn, have_members_changed: bool) {
         let version = Some(turn.image().version());
-        if std::mem::replace(&mut self.checked_version, version) != version || have_members_changed {
+        if std::mem::replace(&mut self.checked_version, version) != version || have_members_changed
+        {
             let profiles = || self.members.values().map(|member| &member.profile);
             self.patterns.keep_to(profiles());
             let hash = subscriptions::hash(&self.patterns.demands(turn.image(), profiles()));
@@ -237,13 +260,16 @@ impl Consumer {
         // A static member keeps its place in the order when it returns under a new id.
         let mut members = Vec::from_iter(&self.members);
         members.sort_by_key(|(id, member)| member.profile.instance.as_ref().unwrap_or(id));
-        let demands = self.patterns.demands(turn.image(), members.iter().map(|(_, it)| &it.profile));
+        let demands =
+            self.patterns.demands(turn.image(), members.iter().map(|(_, it)| &it.profile));
         let old = Vec::from_iter(members.iter().map(|(_, member)| &member.target));
         let assignor = Assignor::named(self.assignor_name(turn)).expect("the settings are checked");
         let shares = members.iter().zip(assignor.assign(&demands, &old));
-        let changes = shares.filter(|((_, member), share)| member.target != *share).map(|((id, _), share)| {
-            Change::Target((*id).clone(), Some(Target { topics: group(&share) }))
-        });
+        let changes = shares.filter(|((_, member), share)| member.target != *share).map(
+            |((id, _), share)| {
+                Change::Target((*id).clone(), Some(Target { topics: group(&share) }))
+            },
+        );
         let epoch = TargetEpoch { epoch: self.epoch, time: Some(turn.wall_clock()) };
         for change in Vec::from_iter(changes.chain([Change::TargetEpoch(Some(epoch))])) {
             self.commit(turn, change);
@@ -260,5 +286,8 @@ impl Consumer {
 }
 
 fn session_timeout(turn: &Turn, profile: &Profile) -> Duration {
-    profile.classic.as_ref().map_or(turn.config.consumer.session_timeout, |it| millis(it.session_ms))
+    profile
+        .classic
+        .as_ref()
+        .map_or(turn.config.consumer.session_timeout, |it| millis(it.session_ms))
 }

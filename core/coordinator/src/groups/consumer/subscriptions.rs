@@ -38,7 +38,8 @@ impl Patterns {
 
     pub(super) fn covers(&self, profile: &Profile, topic: &str) -> bool {
         let regex = profile.pattern.as_ref().and_then(|pattern| self.0.get(pattern)?.as_ref());
-        profile.topics.iter().any(|name| **name == *topic) || regex.is_some_and(|it| it.is_match(topic))
+        profile.topics.iter().any(|name| **name == *topic)
+            || regex.is_some_and(|it| it.is_match(topic))
     }
 
     /// The members are numbered in the order given.
@@ -47,14 +48,20 @@ impl Patterns {
         image: &Image,
         profiles: impl Iterator<Item = &'a Profile>,
     ) -> BTreeMap<TopicId, Demand> {
-        let matching = |regex: &Regex| image.topics().filter(|it| regex.is_match(&it.name)).collect();
-        let matches: BTreeMap<_, Vec<&Arc<Topic>>> =
-            self.0.iter().filter_map(|(text, regex)| Some((text, matching(regex.as_ref()?)))).collect();
+        let matching =
+            |regex: &Regex| image.topics().filter(|it| regex.is_match(&it.name)).collect();
+        let matches: BTreeMap<_, Vec<&Arc<Topic>>> = self
+            .0
+            .iter()
+            .filter_map(|(text, regex)| Some((text, matching(regex.as_ref()?))))
+            .collect();
         let mut demands = BTreeMap::new();
         for (member, profile) in profiles.enumerate() {
-            let matched = profile.pattern.iter().filter_map(|it| matches.get(it)).flatten().copied();
+            let matched =
+                profile.pattern.iter().filter_map(|it| matches.get(it)).flatten().copied();
             for topic in profile.topics.iter().filter_map(|name| image.topic(name)).chain(matched) {
-                let blank = Demand { partitions: topic.partitions.len() as i32, subscribers: Vec::new() };
+                let blank =
+                    Demand { partitions: topic.partitions.len() as i32, subscribers: Vec::new() };
                 let Demand { subscribers, .. } = demands.entry(topic.id).or_insert(blank);
                 subscribers.extend((subscribers.last() != Some(&member)).then_some(member));
             }
