@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::cluster::Cluster;
 use crate::runtime::Tokio;
-use crate::{Admin, Consumer, ConsumerConfig, Error, Producer, ProducerConfig, Runtime};
+use crate::{Admin, Consumer, ConsumerConfig, Error, GroupConfig, GroupConsumer, Producer, ProducerConfig, Runtime};
 
 /// A handle to one cluster. It is cheap to clone.
 #[derive(Clone)]
@@ -78,6 +78,11 @@ impl Client {
     /// A consumer with connections of its own, and no partitions yet.
     pub fn consumer(&self, config: ConsumerConfig) -> Consumer {
         Consumer::new(self.cluster.clone(), config)
+    }
+
+    /// A member of a group, which begins to join at once.
+    pub fn group_consumer(&self, config: GroupConfig) -> GroupConsumer {
+        GroupConsumer::start(self.cluster.clone(), config)
     }
 
     pub fn admin(&self) -> Admin {

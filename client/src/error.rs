@@ -39,6 +39,8 @@ pub enum Error {
     Recreated { partition: TopicPartition },
     #[error("{partition} cannot be read at offset {offset}: {cause}; seek past it to go on")]
     Corrupt { partition: TopicPartition, offset: Offset, cause: BatchError },
+    #[error("the group has no offset for {partition}; commit one, or choose where to begin")]
+    NoOffset { partition: TopicPartition },
     #[error("the record needs {len} bytes, and the producer's settings allow {limit}")]
     RecordTooLarge { len: usize, limit: usize },
     #[error("the producer's buffer stayed full for {after:?}; brokers are too slow or are down")]

@@ -30,6 +30,7 @@ mod cluster;
 mod connection;
 mod consumer;
 mod error;
+mod group;
 mod leaders;
 mod offsets;
 mod producer;
@@ -43,6 +44,7 @@ pub use admin::{
 pub use client::{Client, ClientConfig};
 pub use consumer::{Consumer, ConsumerConfig, ConsumerRecord, Seek};
 pub use error::Error;
+pub use group::{GroupConfig, GroupConsumer, GroupProtocol};
 pub use offsets::{ListedOffset, OffsetQuery};
 pub use ottla_wire::{
     ApiError, BatchError, BrokerId, Compression, ErrorCode, LeaderEpoch, Offset, RecordHeader,
