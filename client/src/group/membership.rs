@@ -21,7 +21,7 @@ pub(super) type Share = BTreeMap<TopicPartition, Tenure>;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Tenure {
     pub(super) topic: TopicId,
-    number: u64,
+    pub(super) number: u64,
 }
 
 pub(super) struct Membership {

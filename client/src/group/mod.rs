@@ -135,6 +135,12 @@ impl GroupConsumer {
         self.membership.owned().into_keys().collect()
     }
 
+    /// Changes whenever another member may have had the partition meanwhile. `None` if it does not
+    /// read the partition.
+    pub fn tenure(&self, partition: &TopicPartition) -> Option<u64> {
+        Some(self.membership.owned().get(partition)?.number)
+    }
+
     /// Commits if that is automatic, and leaves the group.
     pub async fn close(mut self) -> Result<(), Error> {
         let committed = self.commit_unasked().await;

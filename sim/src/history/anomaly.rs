@@ -40,6 +40,12 @@ pub enum Kind {
     /// The topics are not as the acknowledged changes left them.
     AdminChangeLost,
     ProducerIdReused,
+    /// A member of a group was given records after its successor was.
+    TwoOwners,
+    /// A member began past a record that no member had been given.
+    Unprocessed,
+    /// A member began before an offset whose commit was acknowledged.
+    CommitLost,
 }
 
 impl Kind {

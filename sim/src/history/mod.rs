@@ -5,6 +5,7 @@
 
 mod anomaly;
 mod catalog;
+mod groups;
 mod log;
 mod retention;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use std::ops::Range;
 use ottla_wire::{Offset, ProducerId, Timestamp};
 
 pub use self::anomaly::{Anomaly, Kind};
+pub use self::groups::GroupEvent;
 
 #[derive(Default)]
 pub struct History {
@@ -122,6 +124,11 @@ pub enum Event {
     /// All the topics, by name, while no change was in flight.
     Listed(BTreeMap<String, Description>),
     ProducerIdGiven(ProducerId),
+    /// A partition is read by one group at most.
+    Group {
+        partition: Partition,
+        event: GroupEvent,
+    },
     /// Faults and sends are over. What follows must read all that is left.
     Settled,
 }
@@ -183,6 +190,7 @@ impl History {
     pub fn check(&self) -> Vec<Anomaly> {
         let mut anomalies = log::check(self);
         anomalies.extend(catalog::check(self));
+        anomalies.extend(groups::check(self));
         anomalies.extend(self.reused_producer_ids());
         anomalies.sort_by_key(|anomaly| anomaly.at);
         anomalies
@@ -204,8 +212,11 @@ impl History {
 }
 
 impl Topic {
+    /// The group coordinator's own.
+    pub const OFFSETS: Topic = Topic { number: u16::MAX, generation: 0 };
+
     pub fn name(self) -> String {
-        format!("t{}", self.number)
+        if self == Topic::OFFSETS { "__consumer_offsets".to_owned() } else { format!("t{}", self.number) }
     }
 }
 

@@ -2,12 +2,15 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use ottla_config::{Host, NodeConfig};
 
 use super::{Membership, Origin, address_of};
 use crate::Dice;
 use crate::theme::Theme;
+
+pub(crate) const GROUP_SESSION: Duration = Duration::from_millis(1200);
 
 /// The settings that seeds vary. Limits are tiny, so that a short run meets them.
 #[derive(Clone, Debug)]
@@ -133,6 +136,13 @@ impl Shape {
             format!("metadata.log.max.record.bytes.between.snapshots={}", self.snapshot_bytes),
             format!("log.retention.check.interval.ms={}", self.retention_check_ms),
             format!("max.incremental.fetch.session.cache.slots={}", self.fetch_sessions),
+            format!("group.consumer.session.timeout.ms={}", GROUP_SESSION.as_millis()),
+            "group.consumer.heartbeat.interval.ms=150".to_owned(),
+            "group.consumer.assignment.interval.ms=100".to_owned(),
+            "group.min.session.timeout.ms=1".to_owned(),
+            "group.initial.rebalance.delay.ms=100".to_owned(),
+            "offsets.commit.timeout.ms=1000".to_owned(),
+            "offsets.topic.num.partitions=2".to_owned(),
             // The history knows only of topics and limits that the operator asked for.
             "auto.create.topics.enable=false".to_owned(),
             "log.retention.ms=-1".to_owned(),

@@ -1,6 +1,7 @@
 //! The real client, put to work: an operator, and for each topic a host full of its users.
 
 mod follower;
+mod group;
 mod mover;
 mod operator;
 mod payload;
@@ -11,24 +12,28 @@ mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures_util::future::try_join_all;
 use madsim::runtime::Handle;
-use madsim::task::{JoinHandle, NodeId};
+use madsim::task::{JoinHandle, NodeId, spawn_local};
 use madsim::time::sleep;
 use ottla_client::Election;
 use ottla_wire::Offset;
 
+use self::group::Group;
 pub use self::operator::Operator;
 pub use self::reader::{Reader, Session};
 pub(crate) use self::settings::{THROTTLED, may_lose};
 use self::steward::Steward;
 pub use self::writer::{Outcome, Writer};
-use crate::history::{Partition, Topic};
+use crate::history::{Description, Partition, Topic};
 use crate::theme::Theme;
 use crate::time::until;
 use crate::{Dice, Node, World};
 
 /// The one that a [`Theme`] is about.
 pub(crate) const FIRST_TOPIC: Topic = Topic { number: 0, generation: 0 };
+
+const GROUP_TOPIC: Topic = Topic { number: 200, generation: 0 };
 
 const MAX_TOPICS: usize = 3;
 const MAX_PARTITIONS: i32 = 6;
@@ -122,6 +127,8 @@ impl Workload {
         for number in 0..self.dice.range(1..=2) {
             self.create(number).await;
         }
+        let has_group = self.theme.is_none() && self.dice.chance(0.35);
+        let group = if has_group { Some(self.start_group().await) } else { None };
         let mover = self.world.add_host().spawn(mover::keep_moving(self.world.clone()));
         while !self.world.is_healed() {
             self.operator.let_requests_land().await;
@@ -135,6 +142,11 @@ impl Workload {
                 finisher.await.expect("a user lives as long as its topic");
             }
             Handle::current().kill(crew.host);
+        }
+        if let Some((group, Crew { host, finishers })) = group {
+            try_join_all(finishers).await.expect("nothing cancels the group's writer");
+            group.catch_up().await;
+            Handle::current().kill(host);
         }
         mover.await.expect("nothing cancels the mover");
         self.operator.let_requests_land().await;
@@ -249,6 +261,18 @@ impl Workload {
         }
         host.spawn(reader::keep_searching(world(), topic));
         self.crews.insert(topic, Crew { host: host.id(), finishers });
+    }
+
+    /// Its topic is left alone by the chores, and so loses no record.
+    async fn start_group(&mut self) -> (Group, Crew) {
+        let description = Description { partitions: self.dice.range(1..=5), ..Default::default() };
+        self.operator.create(GROUP_TOPIC, description).await;
+        self.world.witness().expect_topic(Topic::OFFSETS);
+        let (host, group) = (self.world.add_host(), Group::draw(&self.world, GROUP_TOPIC));
+        let writer = host.spawn(writer::keep_writing(self.world.clone(), GROUP_TOPIC, false));
+        let members = group.clone();
+        host.spawn(async move { spawn_local(members.run()).await });
+        (group, Crew { host: host.id(), finishers: vec![writer] })
     }
 
     async fn delete(&mut self, topic: Topic) {

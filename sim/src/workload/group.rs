@@ -1,0 +1,117 @@
+//! A consumer group whose members come, go, crash and dawdle.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use madsim::time::{Instant, sleep};
+use ottla_client::{ConsumerConfig, ConsumerRecord, GroupConfig, GroupConsumer, GroupProtocol};
+use ottla_wire::Offset;
+use tracing::debug;
+
+use super::Reader;
+use crate::history::{Event, GroupEvent, Partition, Topic};
+use crate::node::GROUP_SESSION;
+use crate::shared::Shared;
+use crate::{Dice, World};
+
+#[derive(Clone)]
+pub(super) struct Group {
+    world: World,
+    topic: Topic,
+    protocols: Vec<GroupProtocol>,
+    /// Then nobody knows what is committed.
+    commits_unasked: bool,
+    /// How far each partition has been handled.
+    handled: Shared<BTreeMap<i32, Offset>>,
+}
+
+impl Group {
+    pub(super) fn draw(world: &World, topic: Topic) -> Group {
+        use GroupProtocol::*;
+        let mut dice = world.dice();
+        let protocols = dice.pick(&[&[Classic][..], &[Consumer], &[Classic, Consumer]]).to_vec();
+        let (commits_unasked, handled) = (dice.chance(0.3), Shared::default());
+        Group { world: world.clone(), topic, protocols, commits_unasked, handled }
+    }
+
+    /// Never ends.
+    pub(super) async fn run(self) {
+        let seats = self.world.dice().range(1..=4);
+        join_all((0..seats).map(|seat| self.keep_seat_filled(seat))).await;
+    }
+
+    /// Waits until every record that there is now has been handled.
+    pub(super) async fn catch_up(&self) {
+        let reader = Reader::connect(&self.world).await;
+        for partition in reader.partitions(self.topic) {
+            let handled = || self.handled.lock().get(&partition.index).copied().unwrap_or_default();
+            while !reader.latest(partition).await.is_ok_and(|end| handled() >= end) {
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+
+    async fn keep_seat_filled(&self, seat: u32) {
+        let mut dice = self.world.dice();
+        let instance_id = dice.chance(0.25).then(|| format!("seat-{seat}"));
+        loop {
+            let config = GroupConfig {
+                instance_id: instance_id.clone(),
+                protocol: dice.pick(&self.protocols),
+                session_timeout: GROUP_SESSION,
+                max_poll_interval: 2 * GROUP_SESSION,
+                auto_commit: self.commits_unasked.then(|| dice.millis(16..=500)),
+                consumer: ConsumerConfig { max_poll_records: 20, ..ConsumerConfig::default() },
+                ..GroupConfig::new("group", [self.topic.name()])
+            };
+            let retries = if self.commits_unasked { u32::MAX } else { 0 };
+            let mut consumer = self.world.client_retrying(retries).await.group_consumer(config);
+            self.serve(&mut consumer, &mut dice).await;
+            if dice.chance(0.6) {
+                _ = consumer.close().await;
+            }
+            sleep(dice.millis(1..=500)).await;
+        }
+    }
+
+    /// Ends after a while, unless the faults are over.
+    async fn serve(&self, consumer: &mut GroupConsumer, dice: &mut Dice) {
+        let (member, end) = (self.world.next_writer_id(), Instant::now() + dice.millis(256..=8000));
+        let mut positions = BTreeMap::new();
+        while Instant::now() < end || self.world.is_healed() {
+            let records = consumer.poll(Duration::from_millis(200)).await.unwrap_or_else(|error| {
+                debug!("member {member} meets {error}");
+                Vec::new()
+            });
+            for run in records.chunk_by(|one, next| one.partition == next.partition) {
+                let tenure = consumer.tenure(&run[0].partition).expect("it has been given records");
+                positions.insert(run[0].partition.clone(), (tenure, self.handle((member, tenure), run)));
+            }
+            if !self.world.is_healed() && dice.chance(0.01) {
+                sleep(dice.millis(128..=4000)).await;
+            }
+            positions.retain(|partition, (tenure, _)| consumer.tenure(partition) == Some(*tenure));
+            if !self.commits_unasked && !positions.is_empty() && dice.chance(0.3) {
+                let is_committed = consumer.commit().await.is_ok();
+                for (partition, (_, offset)) in &positions {
+                    let event = if is_committed { GroupEvent::Committed } else { GroupEvent::MayCommit };
+                    self.record(partition.index, event(*offset));
+                }
+                positions.retain(|_, _| !is_committed);
+            }
+        }
+    }
+
+    /// Gives the offset that follows them.
+    fn handle(&self, tenure: (u32, u64), records: &[ConsumerRecord]) -> Offset {
+        let (index, end) = (records[0].partition.index, records[records.len() - 1].offset + 1);
+        self.record(index, GroupEvent::Handled { tenure, offsets: records[0].offset..end });
+        self.handled.lock().entry(index).and_modify(|it| *it = end.max(*it)).or_insert(end);
+        end
+    }
+
+    fn record(&self, index: i32, event: GroupEvent) {
+        self.world.record(Event::Group { partition: Partition { topic: self.topic, index }, event });
+    }
+}
