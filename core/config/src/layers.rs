@@ -116,6 +116,13 @@ impl<'a> Layers<'a> {
         }
     }
 
+    pub(crate) fn fraction(self, name: &str) -> f64 {
+        match self.named(name) {
+            Some(Value::Real(fraction)) => fraction,
+            other => panic!("{name} is {other:?}, and no fraction"),
+        }
+    }
+
     pub(crate) fn flag(self, name: &str) -> bool {
         match self.named(name) {
             Some(Value::Boolean(flag)) => flag,

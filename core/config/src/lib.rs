@@ -31,7 +31,7 @@ pub use node::{
 pub use reference::reference_page;
 pub use setting::{Kind, Origin, Setting, Support};
 pub use table::{broker_settings, topic_settings};
-pub use topic::{ThrottledReplicas, TopicConfig};
+pub use topic::{CompactionConfig, ThrottledReplicas, TopicConfig};
 pub use value::Quoted;
 
 /// The settings that were set in one place, by name, as their text.

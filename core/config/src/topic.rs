@@ -23,6 +23,8 @@ pub struct TopicConfig {
     pub retention_ms: Option<i64>,
     /// Whether `cleanup.policy` has `delete`.
     pub deletes: bool,
+    /// None unless `cleanup.policy` has `compact`.
+    pub compaction: Option<CompactionConfig>,
     pub flush_messages: u64,
     pub flush_interval: Option<Duration>,
     /// As set. A partition with fewer replicas than this needs all that it has.
@@ -33,6 +35,14 @@ pub struct TopicConfig {
     pub throttled_leaders: ThrottledReplicas,
     /// The replicas that [`BrokerConfig::follower_throttle`] holds back while they follow.
     pub throttled_followers: ThrottledReplicas,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CompactionConfig {
+    pub min_lag_ms: i64,
+    pub max_lag_ms: i64,
+    pub min_dirty_ratio: f64,
+    pub tombstone_ms: i64,
 }
 
 /// Some of a topic's replicas.
@@ -48,9 +58,10 @@ impl TopicConfig {
         let layers = broker.layers(Some(overrides));
         let policy = layers.list("cleanup.policy");
         let deletes = policy.iter().any(|word| word == "delete");
+        let compacts = policy.iter().any(|word| word == "compact");
         let flush_ms: i64 = layers.number("flush.ms");
         TopicConfig {
-            batch: batch_policy(layers, policy.iter().any(|word| word == "compact")),
+            batch: batch_policy(layers, compacts),
             segment_bytes: layers
                 .optional_number("internal.segment.bytes")
                 .unwrap_or_else(|| layers.number("segment.bytes")),
@@ -61,6 +72,12 @@ impl TopicConfig {
             retention_bytes: layers.optional_number("retention.bytes").filter(|_| deletes),
             retention_ms: layers.optional_number("retention.ms").filter(|&ms| deletes && ms >= 0),
             deletes,
+            compaction: compacts.then(|| CompactionConfig {
+                min_lag_ms: layers.number("min.compaction.lag.ms"),
+                max_lag_ms: layers.number("max.compaction.lag.ms"),
+                min_dirty_ratio: layers.fraction("min.cleanable.dirty.ratio"),
+                tombstone_ms: layers.number("delete.retention.ms"),
+            }),
             flush_messages: layers.number("flush.messages"),
             flush_interval: (flush_ms < i64::MAX).then(|| Duration::from_millis(flush_ms as u64)),
             min_insync_replicas: layers.number("min.insync.replicas"),

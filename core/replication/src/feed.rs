@@ -70,6 +70,9 @@ pub(crate) async fn serve(replicas: Rc<Replicas>, socket: Link, hello: Hello) {
         ToLeader::Holds(offset) => {
             feeds.get(&stream).into_iter().for_each(|(feed, _)| feed.handle_holds(offset));
         }
+        ToLeader::Cleaned(offset) => {
+            feeds.get(&stream).into_iter().for_each(|(feed, _)| feed.handle_cleaned(offset));
+        }
         ToLeader::Leave { is_paused } => {
             if let Some((feed, _flow)) = feeds.remove(&stream)
                 && let Some(leader) = feed.leader.get().filter(|_| is_paused)
@@ -127,9 +130,15 @@ impl Feed {
                 return self.send(ToFollower::Diverged { epoch, end });
             }
         };
-        let mut told = None;
+        // It may have been wiped since it last spoke.
+        self.handle_cleaned(Offset(0));
+        let (mut told, mut all_cleaned) = (None, Offset(0));
         while !leader.is_deposed() {
             let (log, high_watermark) = (leader.log(), leader.high_watermark());
+            if log.config().compaction.is_some() && log.cleaned_everywhere() > all_cleaned {
+                all_cleaned = log.cleaned_everywhere();
+                self.send(ToFollower::AllCleaned(all_cleaned));
+            }
             let step = match next {
                 None => self.restart(leader).await.map(Some),
                 Some(offset) if offset < log.end() => {
@@ -182,7 +191,7 @@ impl Feed {
         Ok(base)
     }
 
-    /// Gives the offset that is next, or `None` if the follower's log ends within a batch.
+    /// Gives the offset that is next, or `None` if the follower's log ends before this one begins.
     async fn send_from(&self, leader: &Leader, offset: Offset) -> Result<Option<Offset>, LogError> {
         let (link, log) = (&self.link, leader.log());
         let throttle = &link.replicas.host.throttle;
@@ -204,7 +213,7 @@ impl Feed {
         if len == 0 {
             return Ok(Some(log.end()).filter(|_| first == offset));
         }
-        if offsets.start < offset || (offsets.start > offset && first > offset) {
+        if first > offset && offsets.start != offset {
             probe!("follower falls behind the log's start");
             return Ok(None);
         }
@@ -226,6 +235,13 @@ impl Feed {
         let Downlink { follower, run, .. } = *self.link;
         if let Some(leader) = self.leader.get() {
             leader.update_isr(|isr, marks| isr.handle_holds(follower, run, offset, marks));
+        }
+    }
+
+    fn handle_cleaned(&self, offset: Offset) {
+        if let Some(leader) = self.leader.get() {
+            leader.update_isr(|isr, _| isr.handle_cleaned(self.link.follower, offset));
+            leader.log().notify();
         }
     }
 

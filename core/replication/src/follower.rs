@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::future::select;
 use ottla_machine::probe;
 use ottla_storage::{Cut, LogError};
-use ottla_wire::{BatchHeader, BrokerId, LeaderEpoch, Offset};
+use ottla_wire::{BatchHeader, BrokerId, LeaderEpoch, Offset, filler};
 
 use crate::host::{Host, owner};
 use crate::link::{Ask, ToFollower, ToLeader};
@@ -81,7 +81,7 @@ impl Follower {
     /// Neither the leader's high watermark nor this log's progress means anything to the other
     /// until the logs are known to match, which the first [`ToFollower::Records`] says.
     async fn copy(&mut self, stream: &Stream) -> Result<std::convert::Infallible, End> {
-        let (mut matches, mut told) = (false, None);
+        let (mut matches, mut told, mut cleaned) = (false, None, Offset(0));
         loop {
             self.log.check_writable()?;
             match stream.take() {
@@ -97,11 +97,16 @@ impl Follower {
                     self.log.set_ceiling(high_watermark);
                     matches = true;
                 }
+                Some((ToFollower::AllCleaned(offset), _)) => self.log.set_peers_cleaned(offset),
                 None if stream.is_closed() => return Err(End::Closed),
                 None => {
                     let committed = self.log.committed();
                     if matches && told.replace(committed) != Some(committed) {
                         stream.send(ToLeader::Holds(committed));
+                    }
+                    if matches && self.log.config().compaction.is_some() && self.log.cleaned() > cleaned {
+                        cleaned = self.log.cleaned();
+                        stream.send(ToLeader::Cleaned(cleaned));
                     }
                     self.follow_start();
                     select(stream.arrived(), self.log.progressed()).await;
@@ -137,11 +142,11 @@ impl Follower {
         Ok(())
     }
 
-    async fn append(&self, mut batches: Bytes) -> Result<(), End> {
+    async fn append(&mut self, mut batches: Bytes) -> Result<(), End> {
         while !batches.is_empty() {
             let header = BatchHeader::parse_checked(&batches).map_err(|_| End::BadBatch)?;
             let epochs = self.log.epochs().latest().unwrap_or_default()..=self.epoch;
-            if !epochs.contains(&header.leader_epoch) || header.base_offset < self.log.end() {
+            if !epochs.contains(&header.leader_epoch) || header.next_offset() <= self.log.end() {
                 return Err(End::BadBatch);
             }
             if header.base_offset > self.log.end() {
@@ -149,7 +154,17 @@ impl Follower {
                 self.log.cut(Cut::Gap(header.base_offset)).await?;
             }
             self.log.check_writable()?;
-            self.log.append(&header, batches.split_to(header.len));
+            let batch = batches.split_to(header.len);
+            if header.base_offset == self.log.end() {
+                self.log.append(&header, batch);
+            } else if header.record_count == 0 && header.producer.is_none() {
+                probe!("follower's log ends within what has been compacted away");
+                let (header, bytes) = filler(self.log.end()..header.next_offset(), header.leader_epoch);
+                self.log.append(&header, bytes.into());
+            } else {
+                self.must_restart = true;
+                return Err(End::Diverged);
+            }
         }
         Ok(())
     }

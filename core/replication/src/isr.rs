@@ -33,6 +33,8 @@ struct Follower {
     /// Where the log ended at some time, if it has not got that far since.
     behind: Option<(Offset, Instant)>,
     has_lapsed: bool,
+    /// How far it has compacted, as its present stream has said.
+    cleaned: Offset,
 }
 
 /// Where the leader's own log stands.
@@ -78,6 +80,15 @@ impl Isr {
             follower.chased.replace(marks.needed_to_join()).is_some_and(|it| holds >= it);
         follower.has_lapsed &= !has_caught && holds < marks.high_watermark;
         follower.is_closing_in |= has_caught && follower.is_active && !follower.is_member;
+    }
+
+    pub(crate) fn handle_cleaned(&mut self, id: BrokerId, cleaned: Offset) {
+        self.followers.entry(id).and_modify(|follower| follower.cleaned = cleaned);
+    }
+
+    /// Of every follower, in the ISR or not.
+    pub(crate) fn least_cleaned(&self) -> Offset {
+        self.followers.values().map(|follower| follower.cleaned).min().unwrap_or(Offset(i64::MAX))
     }
 
     /// The follower has said that it can take nothing for now.

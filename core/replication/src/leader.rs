@@ -226,6 +226,7 @@ impl Leader {
             self.host.ask_for_report(self.log.partition());
         }
         self.log.set_ceiling(isr.ceiling());
+        self.log.set_peers_cleaned(isr.least_cleaned());
         if isr.is_too_small() != was_too_small {
             self.log.notify();
         }

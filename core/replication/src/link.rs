@@ -35,6 +35,8 @@ pub(crate) enum ToLeader {
     Leave {
         is_paused: bool,
     },
+    /// The follower has compacted its log this far.
+    Cleaned(Offset),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -53,6 +55,8 @@ pub(crate) enum ToFollower {
     Restart { base: Offset, previous_epoch: Option<LeaderEpoch>, producers: Producers },
     /// The logs match, and whatever batches come with this are next.
     Records { high_watermark: Offset },
+    /// Every replica has compacted its log this far.
+    AllCleaned(Offset),
 }
 
 /// Each message with its stream, and the length of the batches that it brings.

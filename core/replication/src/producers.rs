@@ -128,6 +128,10 @@ impl Ledger for Producers {
             !producer.recent.is_empty()
         });
     }
+
+    fn remembered_batches(&self) -> impl Iterator<Item = Offset> {
+        self.0.values().flat_map(|producer| &producer.recent).map(|batch| batch.base_offset)
+    }
 }
 
 impl Producer {

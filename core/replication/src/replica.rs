@@ -255,6 +255,7 @@ impl Replica {
     fn take_role(&self, new: impl FnOnce() -> Role) {
         drop(self.role.take());
         self.log.set_ceiling(Offset(0));
+        self.log.set_peers_cleaned(Offset(0));
         self.role.replace(new());
         self.log.notify();
     }

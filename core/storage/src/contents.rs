@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Epochs;
+use crate::compaction::Cleaned;
 use crate::layout::SegmentFile;
 use crate::segment::Segment;
 
@@ -23,6 +24,9 @@ pub trait Ledger: Clone + Default + Serialize + DeserializeOwned + Send + 'stati
 
     /// Undoes the batches from this offset on.
     fn truncate(&mut self, end: Offset);
+
+    /// The base offsets of the batches that it is made from. Compaction keeps their headers.
+    fn remembered_batches(&self) -> impl Iterator<Item = Offset>;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,13 +34,14 @@ pub(crate) struct Contents<L> {
     /// Never empty. The last is the active one, and has no file while it has no batch.
     pub(crate) segments: VecDeque<Segment>,
     pub(crate) epochs: Epochs,
+    pub(crate) cleaned: Cleaned,
     pub(crate) ledger: L,
 }
 
 impl<L: Ledger> Contents<L> {
     pub(crate) fn new(base: Offset) -> Contents<L> {
         let segments = VecDeque::from([Segment::new(base)]);
-        Contents { segments, epochs: Epochs::default(), ledger: L::default() }
+        Contents { segments, epochs: Epochs::default(), cleaned: Cleaned::default(), ledger: L::default() }
     }
 
     pub(crate) fn active(&self) -> &Segment {
@@ -74,6 +79,7 @@ impl<L: Ledger> Contents<L> {
     /// caller puts it back shortened.
     pub(crate) fn truncate(&mut self, end: Offset) -> Option<Segment> {
         self.epochs.truncate(end);
+        self.cleaned.truncate(end);
         self.ledger.truncate(end);
         self.segments.retain(|segment| segment.base < end);
         let straddling = self.segments.pop_back_if(|last| last.end > end);
@@ -81,6 +87,13 @@ impl<L: Ledger> Contents<L> {
             self.segments.push_back(Segment::new(end));
         }
         straddling
+    }
+
+    /// Puts a segment in the place of the sealed ones that it covers.
+    pub(crate) fn swap_in(&mut self, new: Segment) {
+        self.segments.retain(|old| !(new.base..new.end).contains(&old.base));
+        self.segments.insert(self.segments.partition_point(|old| old.base < new.base), new);
+        self.cleaned.swaps += 1;
     }
 
     /// Makes the active segment an empty one at this offset.

@@ -16,7 +16,7 @@ use crate::contents::Contents;
 use crate::layout::SegmentFile;
 use crate::scan::{Interest, Scan, Visitor, WINDOW_BYTES};
 use crate::segment::Segment;
-use crate::{Ledger, Log, LogError, checkpoint, commit, relocation, write_behind};
+use crate::{Ledger, Log, LogError, checkpoint, commit, compaction, relocation, write_behind};
 
 pub enum Cut<L> {
     /// Gives up the batches from this offset on. It is not below the log's start.
@@ -57,6 +57,7 @@ impl<L: Ledger> Log<L> {
 
 async fn run<L: Ledger>(log: &Rc<Log<L>>, cut: Cut<L>) -> Result<(), LogError> {
     relocation::make_way_for_cut(log).await;
+    compaction::make_way(log).await;
     write_behind::start(log);
     write_behind::wait_written(log, log.end()).await;
     commit::withdraw(log).await;
@@ -95,7 +96,8 @@ async fn apply<L: Ledger>(
         Cut::Skip(base) | Cut::Gap(base) => contents.roll(base),
         Cut::Restart { base, previous_epoch, ledger } => {
             probe!("log restarted");
-            contents = Contents { ledger, ..Contents::new(base) };
+            contents.cleaned.truncate(Offset(0));
+            contents = Contents { ledger, cleaned: contents.cleaned, ..Contents::new(base) };
             previous_epoch.into_iter().for_each(|epoch| contents.epochs.record(epoch, base + -1));
         }
     }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
+use ottla_config::NodeConfig;
 use ottla_machine::sync::Signal;
 use ottla_machine::{DiskError, DiskErrorKind, Instant, Io, probe};
 
@@ -17,7 +18,7 @@ use crate::journal::Journal;
 use crate::limits::Limits;
 use crate::recovery::RecoveredDirectory;
 use crate::write_behind::WriteBehind;
-use crate::{Ledger, Log, checkpoint, commit, reserve, scrub, write_behind};
+use crate::{Ledger, Log, checkpoint, commit, compaction, reserve, scrub, write_behind};
 
 pub(crate) const FULL_RETRY: Duration = Duration::from_millis(100);
 
@@ -62,7 +63,7 @@ impl<L: Ledger> Directory<L> {
         RecoveredDirectory { path, limits, boot }: RecoveredDirectory,
         cache: Rc<Cache<L>>,
         broke: Rc<Signal>,
-        scrub_interval: Duration,
+        config: &NodeConfig,
     ) -> Rc<Directory<L>> {
         let directory = Rc::new(Directory {
             io: io.clone(),
@@ -84,7 +85,8 @@ impl<L: Ledger> Directory<L> {
         directory.spawn(write_behind::run(directory.clone()));
         directory.spawn(checkpoint::run(directory.clone()));
         directory.spawn(reserve::run(directory.clone()));
-        directory.spawn(scrub::run(directory.clone(), scrub_interval));
+        directory.spawn(scrub::run(directory.clone(), config.scrub_interval));
+        directory.spawn(compaction::run(directory.clone(), config.compaction_backoff));
         directory
     }
 

@@ -39,7 +39,7 @@ impl SegmentFile {
         Some((Offset::from_wire(digits.parse().ok()?)?, file))
     }
 
-    fn extension(self) -> &'static str {
+    pub(crate) fn extension(self) -> &'static str {
         match self {
             Self::Log => "log",
             Self::OffsetIndex => "index",

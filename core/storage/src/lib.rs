@@ -21,6 +21,7 @@ mod cache;
 mod checkpoint;
 mod clean_stop;
 mod commit;
+mod compaction;
 mod contents;
 mod cut;
 mod directory;

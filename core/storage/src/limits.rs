@@ -22,6 +22,8 @@ pub(crate) struct Limits {
     pub(crate) checkpoint_bytes: u64,
     /// Kept aside on disk, for what is unwritten when the disk fills.
     pub(crate) reserve_bytes: u64,
+    /// For the keys of one pass of compaction.
+    pub(crate) compaction_bytes: u64,
     /// See [`index_entries`].
     pub(crate) index_entries: usize,
 }
@@ -39,6 +41,7 @@ impl Limits {
             unwritten_bytes,
             checkpoint_bytes: 4 * journal_bytes,
             reserve_bytes: memory_share.max(64 * KIB).min(disk_share),
+            compaction_bytes: memory_share.min(config.compaction_bytes),
             index_entries: index_entries(config),
         }
     }

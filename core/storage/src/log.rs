@@ -13,6 +13,7 @@ use ottla_wire::{BatchHeader, Offset, PartitionId};
 
 use crate::checkpoint::{CheckpointState, Saved};
 use crate::commit::CommitState;
+use crate::compaction::CompactionState;
 use crate::contents::Contents;
 use crate::directory::{Condition, Directory, Offline};
 use crate::folder::LogId;
@@ -34,6 +35,7 @@ pub struct Log<L: Ledger> {
     pub(crate) checkpoint: CheckpointState,
     pub(crate) readers: Readers,
     pub(crate) relocation: MoveState<L>,
+    pub(crate) compaction: CompactionState,
     pub(crate) is_cutting: Cell<bool>,
     config: RefCell<Arc<TopicConfig>>,
     start: Cell<Offset>,
@@ -119,6 +121,7 @@ impl<L: Ledger> Log<L> {
             contents: RefCell::new(saved.contents),
             readers: Readers::default(),
             relocation: MoveState::default(),
+            compaction: CompactionState::default(),
             config: RefCell::new(spec.config.clone()),
             is_cutting: Cell::new(false),
             start: Cell::new(spec.start),

@@ -15,7 +15,7 @@ use crate::index::{DamagedIndex, Entry, Floor};
 use crate::layout::SegmentFile;
 use crate::scan::{Cursor, Expect, Interest, Scan, Scanned, Visitor, WINDOW_BYTES};
 use crate::segment::Segment;
-use crate::{Epochs, Ledger, Log, LogError, checkpoint};
+use crate::{Epochs, Ledger, Log, LogError, checkpoint, compaction};
 
 /// A log that was read in its tail this recently keeps its batches in the cache.
 const FOLLOW: Duration = Duration::from_secs(5);
@@ -142,7 +142,15 @@ impl<L: Ledger> Log<L> {
         let position =
             self.readers.bookmark(offset, stored.base).map_or(0, |cursor| cursor.position);
         let max_bytes = limits.max_bytes.min((stored.len - position) as usize);
-        let records = detach(self, move |log| read_segment(log, stored, offset, limits, copies));
+        let swaps = self.contents.borrow().cleaned.swaps;
+        let records = detach(self, async move |log: Rc<Log<L>>| {
+            if log.contents.borrow().cleaned.swaps == swaps {
+                return read_segment(log, stored, offset, limits, copies).await;
+            }
+            probe!("segment compacted under a read");
+            let stored = StoredSegment::holding(&log, offset).ok_or(LogError::OutOfRange)?;
+            read_segment(log, stored, offset, ReadLimits { max_bytes, ..limits }, copies).await
+        });
         Ok(Read::Started { max_bytes, records })
     }
 }
@@ -161,7 +169,7 @@ pub(crate) fn detach<L: Ledger, T: 'static, F: Future<Output = Result<T, LogErro
     let read = read(log.clone());
     log.io().spawn(async move {
         promise.keep(match in_use {
-            Ok(_in_use) => read.await,
+            Ok(in_use) => compaction::between_swaps(&in_use.0, read).await,
             Err(error) => Err(error),
         });
     });

@@ -19,6 +19,8 @@ pub(crate) struct Segment {
     /// An index file failed its checksum. Reads do without it, and the next start rebuilds it.
     pub(crate) has_damaged_index: bool,
     pub(crate) greatest: Option<Greatest>,
+    /// Known only once it has been compacted.
+    pub(crate) first_tombstone: Option<Offset>,
     first_append: Option<Append>,
     last_append_at: Timestamp,
     unindexed_bytes: u64,
@@ -122,6 +124,10 @@ impl Segment {
             || !self.offsets.has_room(1, config.segment_index_bytes)
             || !self.times.has_room(2, config.segment_index_bytes)
             || batch.last_offset() - self.base > i64::from(i32::MAX)
+    }
+
+    pub(crate) fn oldest_time(&self) -> Option<Timestamp> {
+        self.first_append.map(|first| first.batch_timestamp.unwrap_or(first.at))
     }
 
     /// The time from which retention counts.

@@ -12,6 +12,7 @@ mod ids;
 mod pieces;
 mod reader;
 mod record;
+mod thin;
 pub mod varint;
 
 pub use admit::{
@@ -32,3 +33,4 @@ pub use ids::*;
 pub use pieces::Pieces;
 pub use reader::{FrameReader, READ_AHEAD_BYTES};
 pub use record::{Record, RecordHeader, Records, find_timestamp};
+pub use thin::{Keyed, filler, for_each_record, thin};

@@ -122,7 +122,7 @@ pub(crate) struct RecordView<'a> {
     pub(crate) offset_delta: i32,
     timestamp_delta: i64,
     pub(crate) key: Option<&'a [u8]>,
-    value: Option<&'a [u8]>,
+    pub(crate) value: Option<&'a [u8]>,
 }
 
 impl<'a> RecordView<'a> {
@@ -165,7 +165,7 @@ impl<'a> RecordView<'a> {
         }
     }
 
-    fn offset(&self, header: &BatchHeader) -> Offset {
+    pub(crate) fn offset(&self, header: &BatchHeader) -> Offset {
         Offset(header.base_offset.0.saturating_add(self.offset_delta.into()))
     }
 }

@@ -51,6 +51,10 @@ pub struct NodeConfig {
     pub retention_check_interval: Duration,
     /// How often the logs are read through in search of rot.
     pub scrub_interval: Duration,
+    /// How often the logs are looked at for compaction.
+    pub compaction_backoff: Duration,
+    /// The most that one pass of compaction takes for its keys.
+    pub compaction_bytes: u64,
     pub cluster: ClusterConfig,
     pub groups: GroupsConfig,
     /// The settings that the node started with, which live changes are laid over.
@@ -117,6 +121,8 @@ impl NodeConfig {
                 layers.number("log.retention.check.interval.ms"),
             ),
             scrub_interval: Duration::from_millis(layers.number("log.scrub.interval.ms")),
+            compaction_backoff: Duration::from_millis(layers.number::<u64>("log.cleaner.backoff.ms").max(1)),
+            compaction_bytes: layers.optional_number("log.cleaner.dedupe.buffer.size").unwrap_or(0),
             cluster,
             groups: GroupsConfig::read(&given)?,
             given: Arc::new(settled(&given, node_id, shards, memory_bytes)),

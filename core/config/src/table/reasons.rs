@@ -2,10 +2,10 @@
 
 pub(super) const ACCESS_CONTROL: &str = "Ottla has no access control yet";
 pub(super) const ALWAYS_JOINS: &str = "a controller always joins the quorum by itself";
-pub(super) const COMPACTION: &str = "Ottla does not compact logs yet";
+pub(super) const COMPACTION: &str = "Ottla sizes and paces its own compaction";
 pub(super) const CORDON: &str = "Ottla places partitions in every data directory";
 pub(super) const ELECTS: &str = "Ottla elects a leader as soon as it can";
-pub(super) const GROUPS: &str = "Ottla has no consumer groups yet";
+pub(super) const GROUPS: &str = "Ottla's coordinator has no such limit or choice";
 pub(super) const JVM: &str = "Ottla sizes its own threads, queues and buffers";
 pub(super) const LINKS: &str = "Ottla sizes and times its own links between nodes";
 pub(super) const LZ4: &str = "Ottla's lz4 has one level";

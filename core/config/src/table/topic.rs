@@ -10,7 +10,7 @@ pub(super) const SETTINGS: &[Setting] = &[
         .inherits(&["log.cleanup.policy"])
         .honoured(
             "With `delete`, retention removes old segments. With `compact`, every record needs a \
-             key; nothing is compacted yet, so a topic that has `compact` alone only grows.",
+             key, and of each key only the last record is sure to stay.",
         ),
     int("compression.gzip.level")
         .default("-1")
@@ -133,7 +133,7 @@ pub(super) const SETTINGS: &[Setting] = &[
         .default("86400000")
         .min(0)
         .inherits(&["log.cleaner.delete.retention.ms"])
-        .unused(COMPACTION),
+        .honoured("How long a tombstone stays once compaction has reached it. It also waits for every replica to compact past it."),
     boolean("errors.deadletterqueue.group.enable").default("false").unused(SHARE),
     long("file.delete.delay.ms")
         .default("60000")
@@ -154,17 +154,17 @@ pub(super) const SETTINGS: &[Setting] = &[
         .default(LONG_MAX)
         .min(1)
         .inherits(&["log.cleaner.max.compaction.lag.ms"])
-        .unused(COMPACTION),
+        .honoured("The age at which a record is compacted, however little is dirty."),
     double("min.cleanable.dirty.ratio")
         .default("0.5")
         .allow(Allowed::Fraction(1.0))
         .inherits(&["log.cleaner.min.cleanable.ratio"])
-        .unused(COMPACTION),
+        .honoured("The part of the sealed segments that must be new since the last compaction."),
     long("min.compaction.lag.ms")
         .default("0")
         .min(0)
         .inherits(&["log.cleaner.min.compaction.lag.ms"])
-        .unused(COMPACTION),
+        .honoured("The age below which a record is not compacted."),
     boolean("preallocate").default("false").inherits(&["log.preallocate"]).unused(STORAGE),
     long("remote.copy.lag.bytes")
         .default("-1")

@@ -11,6 +11,7 @@ use ottla_wire::{BatchHeader, LeaderEpoch, Offset, Timestamp};
 use super::survey::{Folder, Origin};
 use super::{RecoveredLog, Recovery, StartError, with_room};
 use crate::checkpoint::Saved;
+use crate::compaction::swap;
 use crate::contents::Contents;
 use crate::layout::SegmentFile;
 use crate::log::Stage;
@@ -24,10 +25,11 @@ pub(super) async fn restore<L: Ledger>(
     folder: Folder<L>,
 ) -> Result<(RecoveredLog<L>, Vec<FilePath>), StartError> {
     let path = folder.path(recovery);
-    let Folder { spec, id, directory, origin, contents, mut durable, watermark } = folder;
+    let Folder { spec, id, directory, origin, mut contents, mut durable, watermark } = folder;
     let (lens, to_sync) = Default::default();
     let mut files = Files { recovery, spec: &spec, path, watermark, lens, to_sync };
-    if origin != Origin::Missing {
+    if origin != Origin::Missing && files.list().await? {
+        swap::recover(recovery.io.disk(), &files.path, contents.as_mut()).await?;
         files.list().await?;
     }
     if origin == Origin::Moved && contents.is_none() {
@@ -83,12 +85,13 @@ struct Files<'a> {
 }
 
 impl Files<'_> {
-    async fn list(&mut self) -> Result<(), DiskError> {
+    /// Says whether compaction has left any.
+    async fn list(&mut self) -> Result<bool, DiskError> {
         let entries = self.recovery.io.disk().list(self.path.as_path()).await?;
         let named =
             entries.iter().filter_map(|file| Some((SegmentFile::parse(&file.name)?, file.len)));
-        self.lens.extend(named);
-        Ok(())
+        self.lens = named.collect();
+        Ok(entries.iter().any(|file| swap::is_of_a_swap(&file.name)))
     }
 
     fn len(&self, base: Offset, file: SegmentFile) -> u64 {
@@ -285,6 +288,7 @@ impl Files<'_> {
             rebuilt.seal();
         }
         if rebuilt.len == segment.len {
+            rebuilt.first_tombstone = segment.first_tombstone;
             *segment = rebuilt;
         } else {
             segment.has_damaged_index = true;

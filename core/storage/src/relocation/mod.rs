@@ -19,7 +19,7 @@ use ottla_wire::Offset;
 
 use self::copy::FutureFolder;
 use crate::directory::{Condition, Directory};
-use crate::{Ledger, Log};
+use crate::{Ledger, Log, compaction};
 
 /// How often a move that waits looks whether its rate still applies.
 const RECHECK: Duration = Duration::from_millis(200);
@@ -100,6 +100,10 @@ pub(crate) fn progress<L: Ledger>(log: &Log<L>) -> Option<(Rc<Directory<L>>, u64
     Some((destination(log)?, bytes, (log.end() - end.max(log.start())).max(0)))
 }
 
+pub(crate) fn is_under_way<L: Ledger>(log: &Log<L>) -> bool {
+    log.relocation.is_running.get()
+}
+
 pub(crate) async fn wait_for_switch<L: Ledger>(log: &Log<L>) {
     log.progress.wait_while(|| log.relocation.is_switching()).await;
 }
@@ -117,6 +121,7 @@ fn destination<L: Ledger>(log: &Log<L>) -> Option<Rc<Directory<L>>> {
 async fn run<L: Ledger>(mover: Rc<Mover>, log: Rc<Log<L>>) {
     let state = &log.relocation;
     loop {
+        compaction::make_way(&log).await;
         log.wait_for_cut().await;
         let Some(target) = destination(&log) else { break };
         state.is_stale.set(false);

@@ -1,0 +1,194 @@
+//! Compaction: of each key's records in the sealed segments, only the last is kept.
+//!
+//! A pass reads the keys of the part that is not clean yet, as many as its memory holds (`keys`). It
+//! then writes each run of segments anew without the records that those supersede (`rewrite`), and
+//! puts the new segment in their place (`swap`). The work on batches is done off the shard's thread.
+//!
+//! Every offset stays covered by some batch, if only by an empty one. So reads, recovery and
+//! followers know nothing of compaction.
+
+mod keys;
+mod marks;
+mod rewrite;
+pub(crate) mod swap;
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use ottla_config::CompactionConfig;
+use ottla_machine::{DiskError, DiskErrorKind, probe};
+use ottla_wire::{Offset, Timestamp};
+
+use self::keys::Keys;
+pub(crate) use self::marks::Cleaned;
+use crate::directory::{Directory, Offline};
+use crate::layout::SegmentFile;
+use crate::scan::{Cursor, Scan, Scanned, Visitor};
+use crate::segment::Segment;
+use crate::{Ledger, Log, checkpoint, relocation};
+
+/// One log's part.
+#[derive(Default)]
+pub(crate) struct CompactionState {
+    is_running: Cell<bool>,
+    is_swapping: Cell<bool>,
+    readers: Cell<usize>,
+    /// Every other replica has compacted its log this far.
+    peers_cleaned: Cell<Offset>,
+}
+
+/// The pass is given up, and the log is as it was or further on.
+struct Halt;
+
+/// What one pass works on.
+struct Plan {
+    /// Sealed and committed, from the log's start on.
+    segments: Vec<Segment>,
+    cleaned: Offset,
+    /// Tombstones below this go.
+    purge_below: Offset,
+}
+
+impl<L: Ledger> Log<L> {
+    /// Below this, no record is superseded by another that is below it too.
+    pub fn cleaned(&self) -> Offset {
+        self.contents.borrow().cleaned.end().max(self.start())
+    }
+
+    /// A tombstone stays until every replica has compacted past it. No timer would do:
+    ///
+    /// 1. A follower holds a key's value, and is away while the tombstone is written and purged.
+    /// 2. It returns, and copies a log that says nothing of the key.
+    /// 3. It leads, and the key is back.
+    pub fn set_peers_cleaned(&self, offset: Offset) {
+        self.compaction.peers_cleaned.set(offset);
+    }
+
+    /// How far this replica and all others are known to have compacted.
+    pub fn cleaned_everywhere(&self) -> Offset {
+        self.cleaned().min(self.compaction.peers_cleaned.get())
+    }
+}
+
+/// A pass notices that the log is being cut or moved, and ends.
+pub(crate) async fn make_way<L: Ledger>(log: &Log<L>) {
+    log.progress.wait_while(|| log.compaction.is_running.get() && log.check_readable().is_ok()).await;
+}
+
+/// No segment is replaced under this read.
+pub(crate) async fn between_swaps<L: Ledger, T>(log: &Log<L>, read: impl Future<Output = T>) -> T {
+    let state = &log.compaction;
+    log.progress.wait_while(|| state.is_swapping.get() && log.check_readable().is_ok()).await;
+    state.readers.update(|readers| readers + 1);
+    let outcome = read.await;
+    state.readers.update(|readers| readers - 1);
+    outcome
+}
+
+pub(crate) async fn run<L: Ledger>(directory: Rc<Directory<L>>, backoff: Duration) -> Result<(), Offline> {
+    loop {
+        directory.io.sleep(backoff).await;
+        for log in directory.logs() {
+            directory.check_online()?;
+            while Rc::ptr_eq(&log.directory(), &directory)
+                && let Some(plan) = Plan::of(&log)
+            {
+                log.compaction.is_running.set(true);
+                let outcome = pass(&log, plan).await;
+                swap::tidy(&log).await;
+                log.compaction.is_running.set(false);
+                log.notify();
+                if outcome.is_err() {
+                    probe!("compaction given up");
+                    break;
+                }
+            }
+        }
+    }
+}
+
+impl Plan {
+    /// `None` if a pass is not worth its while yet.
+    fn of<L: Ledger>(log: &Log<L>) -> Option<Plan> {
+        let CompactionConfig { min_lag_ms, max_lag_ms, min_dirty_ratio, tombstone_ms } = log.config().compaction?;
+        check(log).ok()?;
+        let (now, cleaned) = (log.io().wall_clock(), log.cleaned());
+        let ago = |ms: i64| Timestamp(now.0.saturating_sub(ms));
+        let is_overdue = |segment: &Segment| segment.oldest_time().is_some_and(|it| it <= ago(max_lag_ms));
+        if is_overdue(log.contents.borrow().active()) {
+            probe!("segment rolled for compaction");
+            log.contents.borrow_mut().roll(log.end());
+            checkpoint::handle_change(log);
+        }
+        let everywhere = log.cleaned_everywhere();
+        let contents = log.contents.borrow();
+        let is_ripe = |segment: &&Segment| {
+            segment.base < contents.active().base
+                && segment.end <= log.watermark()
+                && (segment.end <= cleaned || min_lag_ms == 0 || segment.newest_time() <= ago(min_lag_ms))
+        };
+        let ripe = Vec::from_iter(contents.segments_from(log.start()).take_while(is_ripe));
+        let dirty = || ripe.iter().filter(|segment| segment.end > cleaned);
+        let (dirty_bytes, all_bytes): (u64, u64) = (dirty().map(|it| it.len).sum(), ripe.iter().map(|it| it.len).sum());
+        let purge_below = contents.cleaned.as_of(ago(tombstone_ms)).min(everywhere);
+        let is_worth_it = (dirty_bytes > 0 && dirty_bytes as f64 >= min_dirty_ratio * all_bytes as f64)
+            || dirty().any(|segment| is_overdue(segment))
+            || ripe.iter().any(|segment| segment.first_tombstone.is_some_and(|it| it < purge_below));
+        is_worth_it.then(|| Plan { segments: ripe.into_iter().cloned().collect(), cleaned, purge_below })
+    }
+}
+
+async fn pass<L: Ledger>(log: &Rc<Log<L>>, plan: Plan) -> Result<(), Halt> {
+    // From then on the journal has nothing for these segments, and their files are whole.
+    log.directory().checkpoints.wait_for_next().await;
+    let mut keys = Keys::gather(log, &plan).await?;
+    let end = keys.end();
+    let mut rest = &plan.segments[..plan.segments.partition_point(|segment| segment.base < end)];
+    while let Some(run) = rest.split_off(..rewrite::run_len(rest, log.config().segment_bytes)).filter(|it| !it.is_empty()) {
+        let segment;
+        (segment, keys) = rewrite::run(log, run, keys, plan.purge_below).await?;
+        swap::run(log, run, segment).await?;
+    }
+    probe!("log compacted");
+    log.contents.borrow_mut().cleaned.note(end, log.io().wall_clock());
+    checkpoint::handle_change(log);
+    Ok(())
+}
+
+fn check<L: Ledger>(log: &Log<L>) -> Result<(), Halt> {
+    let is_free = log.check_writable().is_ok() && !log.is_broken() && !relocation::is_under_way(log);
+    is_free.then_some(()).ok_or(Halt)
+}
+
+/// Walks on through a segment, for as long as the visitor wants.
+async fn scan<L: Ledger, V: Visitor>(
+    log: &Rc<Log<L>>,
+    segment: &Segment,
+    from: Cursor,
+    visitor: V,
+) -> Result<Scanned<V>, Halt> {
+    check(log)?;
+    let (path, _in_use) = (SegmentFile::Log.path(&log.folder(), segment.base), log.hold());
+    let window_bytes = log.directory().limits.write_bytes;
+    let scan = Scan { path: path.as_path().into(), from, end: segment.len, window_bytes };
+    let cause = match scan.run(log.io().disk(), visitor).await {
+        _ if segment.end <= log.start() => return Err(Halt),
+        Ok(scanned) if !scanned.is_damaged => return Ok(scanned),
+        Ok(scanned) => format!("{path:?} is damaged at byte {}", scanned.cursor.position),
+        Err(error) => error.to_string(),
+    };
+    tracing::error!("{cause}; the partition is not compacted");
+    log.handle_rot();
+    Err(Halt)
+}
+
+/// A pass does not wait for room, since it would keep the logs from having any.
+fn judge<L: Ledger>(log: &Log<L>, outcome: Result<(), DiskError>) -> Result<(), Halt> {
+    outcome.map_err(|error| {
+        if error.kind != DiskErrorKind::Full {
+            log.directory().fail(&error);
+        }
+        Halt
+    })
+}
