@@ -10,7 +10,7 @@ use crate::faults::{ClusterNemesis, LoneNemesis};
 use crate::history::Partition;
 use crate::theme::Theme;
 use crate::time::{demand, demand_none};
-use crate::workload::Workload;
+use crate::workload::{Workload, audit_table};
 use crate::{Dice, Membership, Node, Operator, Shape, World, Writer};
 
 /// The seed draws the number of nodes too, unless it is given.
@@ -39,6 +39,7 @@ async fn harm_lone_node(world: World, theme: Option<Theme>, mut dice: Dice) {
         node.cut_power();
         world.start(&node);
     }
+    audit_table(&world).await;
     Operator::new(&world).settle().await;
     node.stop().await;
 }
@@ -62,6 +63,7 @@ async fn harm_cluster(world: World, nodes: usize, theme: Option<Theme>, mut dice
         nodes.iter().for_each(|node| world.start(node));
     }
     world.at_rest().await;
+    audit_table(&world).await;
     Operator::new(&world).settle().await;
     for node in nodes {
         node.stop().await;

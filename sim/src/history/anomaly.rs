@@ -46,6 +46,8 @@ pub enum Kind {
     Unprocessed,
     /// A member began before an offset whose commit was acknowledged.
     CommitLost,
+    /// A replica of a compacted partition has a key that was deleted, or not its last value.
+    WrongTable,
 }
 
 impl Kind {

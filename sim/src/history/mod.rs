@@ -8,6 +8,7 @@ mod catalog;
 mod groups;
 mod log;
 mod retention;
+mod tables;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +20,7 @@ use ottla_wire::{Offset, ProducerId, Timestamp};
 
 pub use self::anomaly::{Anomaly, Kind};
 pub use self::groups::GroupEvent;
+pub use self::tables::{Table, TableEvent};
 
 #[derive(Default)]
 pub struct History {
@@ -124,6 +126,10 @@ pub enum Event {
     /// All the topics, by name, while no change was in flight.
     Listed(BTreeMap<String, Description>),
     ProducerIdGiven(ProducerId),
+    Table {
+        partition: Partition,
+        event: TableEvent,
+    },
     /// A partition is read by one group at most.
     Group {
         partition: Partition,
@@ -191,6 +197,7 @@ impl History {
         let mut anomalies = log::check(self);
         anomalies.extend(catalog::check(self));
         anomalies.extend(groups::check(self));
+        anomalies.extend(tables::check(self));
         anomalies.extend(self.reused_producer_ids());
         anomalies.sort_by_key(|anomaly| anomaly.at);
         anomalies

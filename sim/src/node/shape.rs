@@ -141,6 +141,8 @@ impl Shape {
             "group.consumer.assignment.interval.ms=100".to_owned(),
             "group.min.session.timeout.ms=1".to_owned(),
             "group.initial.rebalance.delay.ms=100".to_owned(),
+            format!("log.cleaner.backoff.ms={}", self.retention_check_ms),
+            format!("log.cleaner.dedupe.buffer.size={}", self.snapshot_bytes),
             "offsets.commit.timeout.ms=1000".to_owned(),
             "offsets.topic.num.partitions=2".to_owned(),
             // The history knows only of topics and limits that the operator asked for.

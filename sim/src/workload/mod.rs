@@ -8,6 +8,7 @@ mod payload;
 mod reader;
 mod settings;
 mod steward;
+mod table;
 mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,6 +25,7 @@ pub use self::operator::Operator;
 pub use self::reader::{Reader, Session};
 pub(crate) use self::settings::{THROTTLED, may_lose};
 use self::steward::Steward;
+pub(crate) use self::table::audit_table;
 pub use self::writer::{Outcome, Writer};
 use crate::history::{Description, Partition, Topic};
 use crate::theme::Theme;
@@ -129,6 +131,8 @@ impl Workload {
         }
         let has_group = self.theme.is_none() && self.dice.chance(0.35);
         let group = if has_group { Some(self.start_group().await) } else { None };
+        let has_table = self.theme.is_none() && self.dice.chance(0.35);
+        let table = if has_table { Some(self.start_table().await) } else { None };
         let mover = self.world.add_host().spawn(mover::keep_moving(self.world.clone()));
         while !self.world.is_healed() {
             self.operator.let_requests_land().await;
@@ -148,6 +152,7 @@ impl Workload {
             group.catch_up().await;
             Handle::current().kill(host);
         }
+        try_join_all(table).await.expect("nothing cancels the table's writer");
         mover.await.expect("nothing cancels the mover");
         self.operator.let_requests_land().await;
     }
@@ -273,6 +278,13 @@ impl Workload {
         let members = group.clone();
         host.spawn(async move { spawn_local(members.run()).await });
         (group, Crew { host: host.id(), finishers: vec![writer] })
+    }
+
+    async fn start_table(&mut self) -> JoinHandle<()> {
+        self.operator.create(table::TABLE.topic, table::draw(&mut self.dice)).await;
+        // Whatever reads or writes every topic would not know what to make of this one.
+        self.world.set_topic(table::TABLE.topic, None);
+        self.world.add_host().spawn(table::keep_writing(self.world.clone()))
     }
 
     async fn delete(&mut self, topic: Topic) {
