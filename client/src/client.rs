@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use crate::cluster::Cluster;
 use crate::runtime::Tokio;
-use crate::{Admin, Consumer, ConsumerConfig, Error, GroupConfig, GroupConsumer, Producer, ProducerConfig, Runtime};
+use crate::{
+    Admin, Consumer, ConsumerConfig, Error, GroupConfig, GroupConsumer, Producer, ProducerConfig,
+    Runtime,
+};
 
 /// A handle to one cluster. It is cheap to clone.
 #[derive(Clone)]

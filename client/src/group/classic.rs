@@ -76,9 +76,11 @@ impl Member<'_> {
         let joined = self.join().await?;
         let subscriptions = BTreeMap::from_iter(joined.members.iter().map(subscription));
         let watched = subscriptions.values().flat_map(|(_, topics)| topics).cloned();
-        let watched = BTreeSet::from_iter(watched.chain(self.config.topics.iter().map(|it| (**it).into())));
+        let watched =
+            BTreeSet::from_iter(watched.chain(self.config.topics.iter().map(|it| (**it).into())));
         let sizes = self.sizes(&watched).await?;
-        let assignments = if joined.skip_assignment { Vec::new() } else { assign(&subscriptions, &sizes) };
+        let assignments =
+            if joined.skip_assignment { Vec::new() } else { assign(&subscriptions, &sizes) };
         let is_whole = self.sync(assignments, &sizes).await?;
 
         let interval = self.config.session_timeout / 10;
@@ -124,7 +126,11 @@ impl Member<'_> {
     }
 
     /// Says whether it knew every topic that it was given.
-    async fn sync(&self, assignments: Vec<SyncGroupRequestAssignment>, sizes: &Sizes) -> Result<bool, Error> {
+    async fn sync(
+        &self,
+        assignments: Vec<SyncGroupRequestAssignment>,
+        sizes: &Sizes,
+    ) -> Result<bool, Error> {
         let Member { membership, coordinator, config } = self;
         let Standing { member, instance, epoch } = membership.standing();
         let request = SyncGroupRequest::default()
@@ -138,7 +144,8 @@ impl Member<'_> {
         let response = coordinator.call(&request, config.max_poll_interval).await?;
         coordinator.check(response.error_code, None)?;
         let runs = decode::<ConsumerProtocolAssignment>(response.assignment).assigned_partitions;
-        let partitions = runs.iter().flat_map(|run| run.partitions.iter().map(move |index| (run, *index)));
+        let partitions =
+            runs.iter().flat_map(|run| run.partitions.iter().map(move |index| (run, *index)));
         membership.set_share(partitions.filter_map(|(run, index)| {
             let (name, (id, _)) = sizes.get_key_value(run.topic.as_str())?;
             Some((TopicPartition::new(name.clone(), index), *id))
@@ -188,7 +195,8 @@ fn subscription(member: &JoinGroupResponseMember) -> (StrBytes, (StrBytes, BTree
 fn assign(subscriptions: &Subscriptions, sizes: &Sizes) -> Vec<SyncGroupRequestAssignment> {
     let mut runs = BTreeMap::<_, Vec<_>>::new();
     for (name, &(_, count)) in sizes {
-        let readers = Vec::from_iter(subscriptions.values().filter(|(_, topics)| topics.contains(name)));
+        let readers =
+            Vec::from_iter(subscriptions.values().filter(|(_, topics)| topics.contains(name)));
         let mut indexes = 0..count as i32;
         for (place, (id, _)) in readers.iter().enumerate() {
             let quota = count / readers.len() + usize::from(place < count % readers.len());
@@ -198,7 +206,9 @@ fn assign(subscriptions: &Subscriptions, sizes: &Sizes) -> Vec<SyncGroupRequestA
     }
     let shares = runs.into_iter().map(|(id, runs)| {
         let assignment = ConsumerProtocolAssignment::default().with_assigned_partitions(runs);
-        SyncGroupRequestAssignment::default().with_member_id(id.clone()).with_assignment(encode(&assignment))
+        SyncGroupRequestAssignment::default()
+            .with_member_id(id.clone())
+            .with_assignment(encode(&assignment))
     });
     shares.collect()
 }

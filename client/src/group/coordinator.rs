@@ -26,7 +26,11 @@ impl Coordinator {
     }
 
     /// One try. After a failure that may pass, the coordinator is looked for again.
-    pub(super) async fn call<R: Request>(&self, request: &R, wait: Duration) -> Result<R::Response, Error> {
+    pub(super) async fn call<R: Request>(
+        &self,
+        request: &R,
+        wait: Duration,
+    ) -> Result<R::Response, Error> {
         let known = self.broker.lock().unwrap().take();
         let broker = match known {
             Some(broker) => broker,
@@ -39,16 +43,21 @@ impl Coordinator {
 
     pub(super) fn check(&self, code: i16, message: Option<&StrBytes>) -> Result<(), Error> {
         check(format_args!("group {:?}", self.group.as_str()), code, message).inspect_err(|error| {
-            if matches!(error.code(), Some(ErrorCode::NotCoordinator | ErrorCode::CoordinatorNotAvailable)) {
+            if matches!(
+                error.code(),
+                Some(ErrorCode::NotCoordinator | ErrorCode::CoordinatorNotAvailable)
+            ) {
                 self.broker.lock().unwrap().take();
             }
         })
     }
 
     async fn find(&self) -> Result<BrokerId, Error> {
-        let request = FindCoordinatorRequest::default().with_coordinator_keys(vec![self.group.0.clone()]);
+        let request =
+            FindCoordinatorRequest::default().with_coordinator_keys(vec![self.group.0.clone()]);
         let response = self.cluster.any_broker().await?.call(&request).await?;
-        let found = response.coordinators.first().ok_or_else(|| Error::unanswered("the coordinator"))?;
+        let found =
+            response.coordinators.first().ok_or_else(|| Error::unanswered("the coordinator"))?;
         self.check(found.error_code, found.error_message.as_ref())?;
         Ok(BrokerId(found.node_id.0))
     }

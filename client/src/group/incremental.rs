@@ -26,14 +26,17 @@ pub(super) async fn stay(
     let (cluster, mut names) = (&coordinator.cluster, BTreeMap::new());
     let mut member = membership.standing().member;
     if member.is_empty() {
-        member = format!("{:016x}{:016x}", cluster.runtime.random(), cluster.runtime.random()).into();
+        member =
+            format!("{:016x}{:016x}", cluster.runtime.random(), cluster.runtime.random()).into();
     }
     membership.set_standing(member.clone(), 0);
     // Saying everything each time costs a few bytes, and makes a lost reply harmless.
     let heartbeat = || {
         let request = request(coordinator, membership.standing())
             .with_rebalance_timeout_ms(wire_millis(config.max_poll_interval))
-            .with_subscribed_topic_names(Some(config.topics.iter().map(|it| topic_name(it)).collect()))
+            .with_subscribed_topic_names(Some(
+                config.topics.iter().map(|it| topic_name(it)).collect(),
+            ))
             .with_topic_partitions(Some(by_topic(&membership.claimed())));
         async move { Ok((cluster.runtime.now(), send(coordinator, &request).await?)) }
     };
@@ -76,7 +79,8 @@ async fn send(
 fn by_topic(share: &Share) -> Vec<TopicPartitions> {
     let mut topics = BTreeMap::<_, Vec<_>>::new();
     share.iter().for_each(|(it, tenure)| topics.entry(tenure.topic.0).or_default().push(it.index));
-    let topic = |(id, indexes)| TopicPartitions::default().with_topic_id(id).with_partitions(indexes);
+    let topic =
+        |(id, indexes)| TopicPartitions::default().with_topic_id(id).with_partitions(indexes);
     topics.into_iter().map(topic).collect()
 }
 
@@ -94,11 +98,14 @@ async fn resolve(
             Ok(described) => {
                 names.extend(described.0.into_values().flatten().map(|it| (it.id, it.name.into())));
             }
-            Err(error) if error.is_retriable() || error.code() == Some(ErrorCode::UnknownTopicId) => {}
+            Err(error)
+                if error.is_retriable() || error.code() == Some(ErrorCode::UnknownTopicId) => {}
             Err(error) => return Err(error),
         }
     }
-    let partitions = topics.iter().flat_map(|it| it.partitions.iter().map(|index| (TopicId(it.topic_id), *index)));
+    let partitions = topics
+        .iter()
+        .flat_map(|it| it.partitions.iter().map(|index| (TopicId(it.topic_id), *index)));
     let named = |(id, index)| Some((TopicPartition::new(names.get(&id)?.clone(), index), id));
     Ok(partitions.filter_map(named).collect())
 }

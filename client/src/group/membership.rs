@@ -57,8 +57,14 @@ impl Membership {
     pub(super) fn start(cluster: &Arc<Cluster>, config: &GroupConfig) -> Arc<Self> {
         let (state, share_changed, owned_changed, stopped) = Default::default();
         let (runtime, session_timeout) = (cluster.runtime.clone(), config.session_timeout);
-        let membership =
-            Arc::new(Self { runtime, session_timeout, state, share_changed, owned_changed, stopped });
+        let membership = Arc::new(Self {
+            runtime,
+            session_timeout,
+            state,
+            share_changed,
+            owned_changed,
+            stopped,
+        });
         membership.state().standing.instance = config.instance_id.clone().map(StrBytes::from);
         let (own, config) = (membership.clone(), config.clone());
         let coordinator = Coordinator::new(cluster, &config.group_id);
@@ -72,7 +78,11 @@ impl Membership {
         self.stopped.notify_one();
     }
 
-    pub(super) async fn leave(&self, coordinator: &Coordinator, config: &GroupConfig) -> Result<(), Error> {
+    pub(super) async fn leave(
+        &self,
+        coordinator: &Coordinator,
+        config: &GroupConfig,
+    ) -> Result<(), Error> {
         self.stop();
         let standing = self.standing();
         let outcome = match config.protocol {
@@ -105,7 +115,10 @@ impl Membership {
         self.runtime.now() < self.state().lease_end
     }
 
-    pub(super) fn set_share(&self, partitions: impl IntoIterator<Item = (TopicPartition, TopicId)>) {
+    pub(super) fn set_share(
+        &self,
+        partitions: impl IntoIterator<Item = (TopicPartition, TopicId)>,
+    ) {
         let State { share, tenures, .. } = &mut *self.state();
         *tenures += 1;
         let tenure = |(partition, topic)| {
@@ -120,7 +133,10 @@ impl Membership {
     pub(super) fn take_share(&self) -> Result<Share, Error> {
         let is_current = self.is_current();
         let mut state = self.state();
-        state.error.take().map_or(Ok(if is_current { state.share.clone() } else { Share::new() }), Err)
+        state
+            .error
+            .take()
+            .map_or(Ok(if is_current { state.share.clone() } else { Share::new() }), Err)
     }
 
     pub(super) fn share_changed(&self) -> Notified<'_> {

@@ -101,7 +101,9 @@ impl GroupConsumer {
         loop {
             let changed = membership.share_changed();
             self.follow_share().await?;
-            if let Some(interval) = self.config.auto_commit.filter(|_| runtime.now() >= self.commit_at) {
+            if let Some(interval) =
+                self.config.auto_commit.filter(|_| runtime.now() >= self.commit_at)
+            {
                 self.commit_at = runtime.now() + interval;
                 self.commit_unasked().await?;
             }
@@ -110,7 +112,9 @@ impl GroupConsumer {
                 None => {}
                 Some(Ok(records)) if !membership.is_current() => self.put_back(&records),
                 Some(Ok(records)) => {
-                    self.uncommitted.extend(records.iter().map(|it| (it.partition.clone(), Position::after(it))));
+                    self.uncommitted.extend(
+                        records.iter().map(|it| (it.partition.clone(), Position::after(it))),
+                    );
                     return Ok(records);
                 }
                 Some(Err(error)) => self.recover(error)?,
@@ -150,7 +154,8 @@ impl GroupConsumer {
     /// Gives up what is no longer its own, and then takes what is new.
     async fn follow_share(&mut self) -> Result<(), Error> {
         let (share, mut owned) = (self.membership.take_share()?, self.membership.owned());
-        let is_kept = |partition: &TopicPartition, tenure: &mut _| share.get(partition) == Some(tenure);
+        let is_kept =
+            |partition: &TopicPartition, tenure: &mut _| share.get(partition) == Some(tenure);
         let revoked = Share::from_iter(owned.extract_if(.., |it, tenure| !is_kept(it, tenure)));
         if !revoked.is_empty() {
             let committed = self.commit_unasked().await;
@@ -181,22 +186,30 @@ impl GroupConsumer {
         let patience = self.cluster.runtime.sleep(self.cluster.config.request_timeout);
         let is_due = self.config.auto_commit.is_some() && self.membership.is_current();
         match if is_due { until(patience, self.commit()).await } else { None } {
-            Some(Err(error)) if !error.is_retriable() && !membership::is_about_standing(&error) => Err(error),
+            Some(Err(error)) if !error.is_retriable() && !membership::is_about_standing(&error) => {
+                Err(error)
+            }
             _ => Ok(()),
         }
     }
 
     fn put_back(&mut self, records: &[ConsumerRecord]) {
-        for first in records.chunk_by(|one, next| one.partition == next.partition).map(|run| &run[0]) {
+        for first in
+            records.chunk_by(|one, next| one.partition == next.partition).map(|run| &run[0])
+        {
             self.consumer.assign(first.partition.clone(), Seek::Offset(first.offset));
         }
     }
 
     /// Goes on after an error that the reset policy covers.
     fn recover(&mut self, error: Error) -> Result<(), Error> {
-        let from = |offset: Option<Offset>| self.config.reset.map(|reset| offset.map_or(reset, Seek::Offset));
+        let from = |offset: Option<Offset>| {
+            self.config.reset.map(|reset| offset.map_or(reset, Seek::Offset))
+        };
         let (partition, seek) = match &error {
-            Error::OffsetOutOfRange { partition, .. } | Error::Recreated { partition } => (partition, from(None)),
+            Error::OffsetOutOfRange { partition, .. } | Error::Recreated { partition } => {
+                (partition, from(None))
+            }
             Error::Truncated { partition, diverges_at, .. } => (partition, from(*diverges_at)),
             // The group takes a deleted topic's partitions away.
             _ if error.code() == Some(ErrorCode::UnknownTopicOrPartition) => return Ok(()),

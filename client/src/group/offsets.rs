@@ -3,8 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
-use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::offset_fetch_request::{
+    OffsetFetchRequestGroup, OffsetFetchRequestTopics,
+};
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetFetchRequest};
 use ottla_wire::{ErrorCode, LeaderEpoch, Offset};
 
@@ -83,13 +87,18 @@ pub(super) async fn fetch(coordinator: &Coordinator, share: &Share) -> Result<Po
         let mut positions = Positions::new();
         for topic in &group.topics {
             let mut asked = runs.iter().map(|run| run[0]);
-            let found = asked.find(|(it, tenure)| *it.topic == **topic.name || tenure.topic.0 == topic.topic_id);
+            let found = asked
+                .find(|(it, tenure)| *it.topic == **topic.name || tenure.topic.0 == topic.topic_id);
             let name = &found.ok_or_else(|| Error::unanswered("a topic"))?.0.topic;
             for answer in &topic.partitions {
                 coordinator.check(answer.error_code, None)?;
                 let leader_epoch = LeaderEpoch::from_wire(answer.committed_leader_epoch);
-                let position = Offset::from_wire(answer.committed_offset).map(|offset| Position { offset, leader_epoch });
-                positions.extend(position.map(|it| (TopicPartition::new(name.clone(), answer.partition_index), it)));
+                let position = Offset::from_wire(answer.committed_offset)
+                    .map(|offset| Position { offset, leader_epoch });
+                positions.extend(
+                    position
+                        .map(|it| (TopicPartition::new(name.clone(), answer.partition_index), it)),
+                );
             }
         }
         Ok(positions)

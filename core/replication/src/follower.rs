@@ -104,7 +104,10 @@ impl Follower {
                     if matches && told.replace(committed) != Some(committed) {
                         stream.send(ToLeader::Holds(committed));
                     }
-                    if matches && self.log.config().compaction.is_some() && self.log.cleaned() > cleaned {
+                    if matches
+                        && self.log.config().compaction.is_some()
+                        && self.log.cleaned() > cleaned
+                    {
                         cleaned = self.log.cleaned();
                         stream.send(ToLeader::Cleaned(cleaned));
                     }
@@ -159,7 +162,8 @@ impl Follower {
                 self.log.append(&header, batch);
             } else if header.record_count == 0 && header.producer.is_none() {
                 probe!("follower's log ends within what has been compacted away");
-                let (header, bytes) = filler(self.log.end()..header.next_offset(), header.leader_epoch);
+                let (header, bytes) =
+                    filler(self.log.end()..header.next_offset(), header.leader_epoch);
                 self.log.append(&header, bytes.into());
             } else {
                 self.must_restart = true;

@@ -41,7 +41,12 @@ pub(crate) struct Contents<L> {
 impl<L: Ledger> Contents<L> {
     pub(crate) fn new(base: Offset) -> Contents<L> {
         let segments = VecDeque::from([Segment::new(base)]);
-        Contents { segments, epochs: Epochs::default(), cleaned: Cleaned::default(), ledger: L::default() }
+        Contents {
+            segments,
+            epochs: Epochs::default(),
+            cleaned: Cleaned::default(),
+            ledger: L::default(),
+        }
     }
 
     pub(crate) fn active(&self) -> &Segment {

@@ -63,8 +63,7 @@ impl<L: Ledger> Store<L> {
     ) -> (Store<L>, Vec<Rc<Log<L>>>) {
         let cache = Rc::new(Cache::new(limits::cache_bytes(config)));
         let broke = Rc::<Signal>::default();
-        let open =
-            |found| Directory::open(io, found, cache.clone(), broke.clone(), config);
+        let open = |found| Directory::open(io, found, cache.clone(), broke.clone(), config);
         let directories: Vec<_> = recovered.directories.into_iter().map(open).collect();
         let logs = recovered.logs.into_iter().map(|found| {
             let log =

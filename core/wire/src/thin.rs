@@ -55,7 +55,8 @@ pub fn thin(
 /// A batch that stands for offsets whose records are all gone.
 pub fn filler(offsets: Range<Offset>, epoch: LeaderEpoch) -> (BatchHeader, Vec<u8>) {
     let (blank, bytes) = BatchBuilder::new(Compression::None).finish_at(offsets.start, epoch);
-    let last_offset_delta = i32::try_from(offsets.end - offsets.start - 1).expect("it is in one segment");
+    let last_offset_delta =
+        i32::try_from(offsets.end - offsets.start - 1).expect("it is in one segment");
     let (mut header, mut bytes) = (BatchHeader { last_offset_delta, ..blank }, bytes.to_vec());
     header.seal(&mut bytes);
     (header, bytes)
@@ -70,7 +71,11 @@ fn walk(
         for index in 0..header.record_count {
             let before = rest;
             let view = RecordView::take(&mut rest, |_, _| {}).ok_or(BatchError::Record(index))?;
-            let keyed = Keyed { offset: view.offset(header), key: view.key, is_tombstone: view.value.is_none() };
+            let keyed = Keyed {
+                offset: view.offset(header),
+                key: view.key,
+                is_tombstone: view.value.is_none(),
+            };
             look(keyed, view.create_time(header), &before[..before.len() - rest.len()]);
         }
         Ok(())

@@ -56,7 +56,10 @@ impl Progress {
                     return Some(Kind::Unprocessed);
                 }
                 self.handled_end = self.handled_end.max(offsets.end);
-                if is_new && offsets.start < self.committed && !self.doubtful.contains(&offsets.start) {
+                if is_new
+                    && offsets.start < self.committed
+                    && !self.doubtful.contains(&offsets.start)
+                {
                     return Some(Kind::CommitLost);
                 }
             }
@@ -81,7 +84,10 @@ mod tests {
     #[test]
     fn a_member_may_not_go_on_once_its_successor_has_begun() {
         assert_eq!(judge(&[handled(1, 0, 5), handled(2, 0, 5)]), None);
-        assert_eq!(judge(&[handled(1, 0, 5), handled(2, 0, 5), handled(1, 5, 6)]), Some(Kind::TwoOwners));
+        assert_eq!(
+            judge(&[handled(1, 0, 5), handled(2, 0, 5), handled(1, 5, 6)]),
+            Some(Kind::TwoOwners)
+        );
     }
 
     #[test]
@@ -92,7 +98,10 @@ mod tests {
     #[test]
     fn a_successor_begins_before_a_commit_only_where_a_late_one_may_have_put_it() {
         let (late, known) = (GroupEvent::MayCommit(Offset(2)), GroupEvent::Committed(Offset(5)));
-        assert_eq!(judge(&[handled(1, 0, 5), known.clone(), handled(2, 2, 7)]), Some(Kind::CommitLost));
+        assert_eq!(
+            judge(&[handled(1, 0, 5), known.clone(), handled(2, 2, 7)]),
+            Some(Kind::CommitLost)
+        );
         assert_eq!(judge(&[handled(1, 0, 5), late, known, handled(2, 2, 7)]), None);
     }
 }

@@ -223,7 +223,11 @@ impl Topic {
     pub const OFFSETS: Topic = Topic { number: u16::MAX, generation: 0 };
 
     pub fn name(self) -> String {
-        if self == Topic::OFFSETS { "__consumer_offsets".to_owned() } else { format!("t{}", self.number) }
+        if self == Topic::OFFSETS {
+            "__consumer_offsets".to_owned()
+        } else {
+            format!("t{}", self.number)
+        }
     }
 }
 

@@ -9,8 +9,15 @@ use super::{Anomaly, Event, History, Kind, Partition};
 /// No two writes have the same serial. A tombstone carries none in the log.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum TableEvent {
-    Sent { serial: u32, key: u8, is_tombstone: bool },
-    Acknowledged { serial: u32, offset: Offset },
+    Sent {
+        serial: u32,
+        key: u8,
+        is_tombstone: bool,
+    },
+    Acknowledged {
+        serial: u32,
+        offset: Offset,
+    },
     /// The keys that one replica has a value for, once every write has ended.
     Held(Table),
 }
@@ -38,8 +45,12 @@ pub(super) fn check(history: &History) -> Vec<Anomaly> {
 impl Model {
     fn take(&mut self, event: &TableEvent) -> Option<String> {
         match *event {
-            TableEvent::Sent { serial, key, is_tombstone } => _ = self.writes.insert(serial, (key, is_tombstone, None)),
-            TableEvent::Acknowledged { serial, offset } => _ = self.writes.entry(serial).and_modify(|it| it.2 = Some(offset)),
+            TableEvent::Sent { serial, key, is_tombstone } => {
+                _ = self.writes.insert(serial, (key, is_tombstone, None))
+            }
+            TableEvent::Acknowledged { serial, offset } => {
+                _ = self.writes.entry(serial).and_modify(|it| it.2 = Some(offset))
+            }
             TableEvent::Held(ref table) => {
                 let first = self.first_held.get_or_insert_with(|| table.clone());
                 if first != table {
@@ -59,7 +70,9 @@ impl Model {
         let mut may_be_last = writes().filter(|(_, write)| write.2.is_none() || write.2 == last);
         match held {
             None => last.is_none() || may_be_last.any(|(_, write)| write.1),
-            Some((offset, serial)) => Some(*offset) >= last && may_be_last.any(|(it, _)| it == serial),
+            Some((offset, serial)) => {
+                Some(*offset) >= last && may_be_last.any(|(it, _)| it == serial)
+            }
         }
     }
 }

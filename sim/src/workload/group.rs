@@ -86,7 +86,8 @@ impl Group {
             });
             for run in records.chunk_by(|one, next| one.partition == next.partition) {
                 let tenure = consumer.tenure(&run[0].partition).expect("it has been given records");
-                positions.insert(run[0].partition.clone(), (tenure, self.handle((member, tenure), run)));
+                positions
+                    .insert(run[0].partition.clone(), (tenure, self.handle((member, tenure), run)));
             }
             if !self.world.is_healed() && dice.chance(0.01) {
                 sleep(dice.millis(128..=4000)).await;
@@ -95,7 +96,8 @@ impl Group {
             if !self.commits_unasked && !positions.is_empty() && dice.chance(0.3) {
                 let is_committed = consumer.commit().await.is_ok();
                 for (partition, (_, offset)) in &positions {
-                    let event = if is_committed { GroupEvent::Committed } else { GroupEvent::MayCommit };
+                    let event =
+                        if is_committed { GroupEvent::Committed } else { GroupEvent::MayCommit };
                     self.record(partition.index, event(*offset));
                 }
                 positions.retain(|_, _| !is_committed);
@@ -112,6 +114,7 @@ impl Group {
     }
 
     fn record(&self, index: i32, event: GroupEvent) {
-        self.world.record(Event::Group { partition: Partition { topic: self.topic, index }, event });
+        self.world
+            .record(Event::Group { partition: Partition { topic: self.topic, index }, event });
     }
 }

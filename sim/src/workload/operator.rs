@@ -159,7 +159,9 @@ impl Operator {
     pub async fn audit(&self) -> Result<(), Error> {
         let admin = self.admin().await;
         let mut listed = BTreeMap::new();
-        for name in admin.list_topics().await?.into_iter().filter(|name| *name != Topic::OFFSETS.name()) {
+        for name in
+            admin.list_topics().await?.into_iter().filter(|name| *name != Topic::OFFSETS.name())
+        {
             let settings = admin.describe_settings(&Resource::Topic(name.clone())).await?;
             let own = settings.into_iter().filter(|setting| setting.source == SettingSource::Topic);
             let settings = own.map(|setting| (setting.name, setting.value.unwrap_or_default()));

@@ -14,7 +14,8 @@ use crate::history::{Description, Event, Partition, Table, TableEvent, Topic};
 use crate::time::demand_none;
 use crate::{Dice, Node, World};
 
-pub(super) const TABLE: Partition = Partition { topic: Topic { number: 201, generation: 0 }, index: 0 };
+pub(super) const TABLE: Partition =
+    Partition { topic: Topic { number: 201, generation: 0 }, index: 0 };
 
 pub(super) fn draw(dice: &mut Dice) -> Description {
     let settings = [
@@ -25,20 +26,29 @@ pub(super) fn draw(dice: &mut Dice) -> Description {
         ("max.compaction.lag.ms", dice.scale(512..=2000).to_string()),
         ("min.cleanable.dirty.ratio", dice.pick(&["0", "0.5"]).to_owned()),
     ];
-    Description { partitions: 1, settings: settings.map(|(name, value)| (name.to_owned(), value)).into() }
+    Description {
+        partitions: 1,
+        settings: settings.map(|(name, value)| (name.to_owned(), value)).into(),
+    }
 }
 
 pub(super) async fn keep_writing(world: World) {
     let mut dice = world.dice();
     let compression = dice.pick(&[Compression::None, Compression::None, Compression::Lz4]);
-    let config = ProducerConfig { compression, batch_bytes: 512, create_topics: false, ..Default::default() };
+    let config = ProducerConfig {
+        compression,
+        batch_bytes: 512,
+        create_topics: false,
+        ..Default::default()
+    };
     let (producer, keys) = (world.client().await.producer(config), dice.scale(4..=255) as u8);
     let record = |world: &World, event| world.record(Event::Table { partition: TABLE, event });
     let mut outcomes = Vec::new();
     for serial in (0u32..).take_while(|_| !world.is_healed()) {
         let (key, is_tombstone) = (dice.range(0..keys), dice.chance(0.25));
         record(&world, TableEvent::Sent { serial, key, is_tombstone });
-        let mut sent = ProducerRecord::new(TABLE.topic.name(), serial.to_be_bytes().to_vec()).with_key(vec![key]);
+        let mut sent = ProducerRecord::new(TABLE.topic.name(), serial.to_be_bytes().to_vec())
+            .with_key(vec![key]);
         sent.value.take_if(|_| is_tombstone);
         let (delivery, world) = (producer.send(sent).await, world.clone());
         outcomes.push(spawn(async move {
@@ -68,7 +78,8 @@ pub(crate) async fn audit_table(world: &World) {
 fn read(world: &World, node: &Node) -> Result<Table, String> {
     let (mut table, mut seen, mut end) = (Table::new(), BTreeSet::new(), Default::default());
     for path in node.segments(TABLE) {
-        let mut bytes = Bytes::copy_from_slice(node.disk().contents(&path).expect("it was just listed"));
+        let mut bytes =
+            Bytes::copy_from_slice(node.disk().contents(&path).expect("it was just listed"));
         while !bytes.is_empty() {
             let records = Records::new(&bytes).map_err(|error| format!("{path:?}: {error}"))?;
             bytes.advance(records.header().len);
@@ -76,7 +87,11 @@ fn read(world: &World, node: &Node) -> Result<Table, String> {
             for record in records.map(|record| record.expect("its checksum is right")) {
                 let key = record.key.expect("a compacted topic takes no record without one")[0];
                 if !seen.insert(key) {
-                    return Err(format!("node {} has key {key} again at offset {}", node.id(), record.offset));
+                    return Err(format!(
+                        "node {} has key {key} again at offset {}",
+                        node.id(),
+                        record.offset
+                    ));
                 }
                 table.extend(record.value.map(|mut value| (key, (record.offset, value.get_u32()))));
             }

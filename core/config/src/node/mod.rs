@@ -121,7 +121,9 @@ impl NodeConfig {
                 layers.number("log.retention.check.interval.ms"),
             ),
             scrub_interval: Duration::from_millis(layers.number("log.scrub.interval.ms")),
-            compaction_backoff: Duration::from_millis(layers.number::<u64>("log.cleaner.backoff.ms").max(1)),
+            compaction_backoff: Duration::from_millis(
+                layers.number::<u64>("log.cleaner.backoff.ms").max(1),
+            ),
             compaction_bytes: layers.optional_number("log.cleaner.dedupe.buffer.size").unwrap_or(0),
             cluster,
             groups: GroupsConfig::read(&given)?,

@@ -67,7 +67,9 @@ impl Keys {
     }
 
     fn add(&mut self, record: &Keyed<'_>) {
-        let Some(key) = record.key.filter(|_| record.offset >= self.start && !self.is_full) else { return };
+        let Some(key) = record.key.filter(|_| record.offset >= self.start && !self.is_full) else {
+            return;
+        };
         let digest = self.digest(key);
         let has_room = self.last.len() < self.capacity || self.last.contains_key(&digest);
         match u32::try_from(record.offset - self.start) {

@@ -73,7 +73,9 @@ impl<L: Ledger> Log<L> {
 
 /// A pass notices that the log is being cut or moved, and ends.
 pub(crate) async fn make_way<L: Ledger>(log: &Log<L>) {
-    log.progress.wait_while(|| log.compaction.is_running.get() && log.check_readable().is_ok()).await;
+    log.progress
+        .wait_while(|| log.compaction.is_running.get() && log.check_readable().is_ok())
+        .await;
 }
 
 /// No segment is replaced under this read.
@@ -86,7 +88,10 @@ pub(crate) async fn between_swaps<L: Ledger, T>(log: &Log<L>, read: impl Future<
     outcome
 }
 
-pub(crate) async fn run<L: Ledger>(directory: Rc<Directory<L>>, backoff: Duration) -> Result<(), Offline> {
+pub(crate) async fn run<L: Ledger>(
+    directory: Rc<Directory<L>>,
+    backoff: Duration,
+) -> Result<(), Offline> {
     loop {
         directory.io.sleep(backoff).await;
         for log in directory.logs() {
@@ -111,11 +116,13 @@ pub(crate) async fn run<L: Ledger>(directory: Rc<Directory<L>>, backoff: Duratio
 impl Plan {
     /// `None` if a pass is not worth its while yet.
     fn of<L: Ledger>(log: &Log<L>) -> Option<Plan> {
-        let CompactionConfig { min_lag_ms, max_lag_ms, min_dirty_ratio, tombstone_ms } = log.config().compaction?;
+        let CompactionConfig { min_lag_ms, max_lag_ms, min_dirty_ratio, tombstone_ms } =
+            log.config().compaction?;
         check(log).ok()?;
         let (now, cleaned) = (log.io().wall_clock(), log.cleaned());
         let ago = |ms: i64| Timestamp(now.0.saturating_sub(ms));
-        let is_overdue = |segment: &Segment| segment.oldest_time().is_some_and(|it| it <= ago(max_lag_ms));
+        let is_overdue =
+            |segment: &Segment| segment.oldest_time().is_some_and(|it| it <= ago(max_lag_ms));
         if is_overdue(log.contents.borrow().active()) {
             probe!("segment rolled for compaction");
             log.contents.borrow_mut().roll(log.end());
@@ -126,16 +133,26 @@ impl Plan {
         let is_ripe = |segment: &&Segment| {
             segment.base < contents.active().base
                 && segment.end <= log.watermark()
-                && (segment.end <= cleaned || min_lag_ms == 0 || segment.newest_time() <= ago(min_lag_ms))
+                && (segment.end <= cleaned
+                    || min_lag_ms == 0
+                    || segment.newest_time() <= ago(min_lag_ms))
         };
         let ripe = Vec::from_iter(contents.segments_from(log.start()).take_while(is_ripe));
         let dirty = || ripe.iter().filter(|segment| segment.end > cleaned);
-        let (dirty_bytes, all_bytes): (u64, u64) = (dirty().map(|it| it.len).sum(), ripe.iter().map(|it| it.len).sum());
+        let (dirty_bytes, all_bytes): (u64, u64) =
+            (dirty().map(|it| it.len).sum(), ripe.iter().map(|it| it.len).sum());
         let purge_below = contents.cleaned.as_of(ago(tombstone_ms)).min(everywhere);
-        let is_worth_it = (dirty_bytes > 0 && dirty_bytes as f64 >= min_dirty_ratio * all_bytes as f64)
+        let is_worth_it = (dirty_bytes > 0
+            && dirty_bytes as f64 >= min_dirty_ratio * all_bytes as f64)
             || dirty().any(|segment| is_overdue(segment))
-            || ripe.iter().any(|segment| segment.first_tombstone.is_some_and(|it| it < purge_below));
-        is_worth_it.then(|| Plan { segments: ripe.into_iter().cloned().collect(), cleaned, purge_below })
+            || ripe
+                .iter()
+                .any(|segment| segment.first_tombstone.is_some_and(|it| it < purge_below));
+        is_worth_it.then(|| Plan {
+            segments: ripe.into_iter().cloned().collect(),
+            cleaned,
+            purge_below,
+        })
     }
 }
 
@@ -145,7 +162,10 @@ async fn pass<L: Ledger>(log: &Rc<Log<L>>, plan: Plan) -> Result<(), Halt> {
     let mut keys = Keys::gather(log, &plan).await?;
     let end = keys.end();
     let mut rest = &plan.segments[..plan.segments.partition_point(|segment| segment.base < end)];
-    while let Some(run) = rest.split_off(..rewrite::run_len(rest, log.config().segment_bytes)).filter(|it| !it.is_empty()) {
+    while let Some(run) = rest
+        .split_off(..rewrite::run_len(rest, log.config().segment_bytes))
+        .filter(|it| !it.is_empty())
+    {
         let segment;
         (segment, keys) = rewrite::run(log, run, keys, plan.purge_below).await?;
         swap::run(log, run, segment).await?;
@@ -157,7 +177,8 @@ async fn pass<L: Ledger>(log: &Rc<Log<L>>, plan: Plan) -> Result<(), Halt> {
 }
 
 fn check<L: Ledger>(log: &Log<L>) -> Result<(), Halt> {
-    let is_free = log.check_writable().is_ok() && !log.is_broken() && !relocation::is_under_way(log);
+    let is_free =
+        log.check_writable().is_ok() && !log.is_broken() && !relocation::is_under_way(log);
     is_free.then_some(()).ok_or(Halt)
 }
 

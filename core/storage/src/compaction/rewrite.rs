@@ -40,7 +40,9 @@ pub(super) fn run_len(segments: &[Segment], segment_bytes: u64) -> usize {
     let mut bytes = segments.first().map_or(0, |first| first.len);
     let fits = |pair: &&[Segment]| {
         bytes += pair[1].len;
-        pair[0].end == pair[1].base && bytes <= segment_bytes && pair[1].end - segments[0].base < i32::MAX.into()
+        pair[0].end == pair[1].base
+            && bytes <= segment_bytes
+            && pair[1].end - segments[0].base < i32::MAX.into()
     };
     segments.len().min(1 + segments.windows(2).take_while(fits).count())
 }
@@ -54,7 +56,8 @@ pub(super) async fn run<L: Ledger>(
 ) -> Result<(Segment, Keys), Halt> {
     let (disk, write_bytes) = (log.io().disk(), log.directory().limits.write_bytes);
     let number = log.contents.borrow().cleaned.swaps + 1;
-    let paths = SegmentFile::ALL.map(|file| FilePath::from(swap::new_file(&log.folder(), number, file)));
+    let paths =
+        SegmentFile::ALL.map(|file| FilePath::from(swap::new_file(&log.folder(), number, file)));
     let write = async |path: &FilePath, position, bytes: Bytes| {
         let _in_use = log.hold().ok_or(Halt)?;
         let is_synced = position / write_bytes % WRITES_PER_SYNC == WRITES_PER_SYNC - 1;
@@ -128,13 +131,18 @@ impl Visitor for Rewriter {
     /// The epochs below the log's start may have been forgotten.
     fn interest(&self, header: &BatchHeader) -> Interest {
         let has_its_epoch = self.epochs.at(header.base_offset) == Some(header.leader_epoch);
-        if has_its_epoch || header.next_offset() <= self.start { Interest::Read } else { Interest::Damaged }
+        if has_its_epoch || header.next_offset() <= self.start {
+            Interest::Read
+        } else {
+            Interest::Damaged
+        }
     }
 
     fn read(&mut self, _: u64, header: &BatchHeader, batch: &[u8]) -> ControlFlow<()> {
         let Rewriter { keys, purge_below, segment, .. } = self;
         let keeps = |record: Keyed<'_>| {
-            let goes = keys.supersede(&record) || (record.is_tombstone && record.offset < *purge_below);
+            let goes =
+                keys.supersede(&record) || (record.is_tombstone && record.offset < *purge_below);
             if record.is_tombstone && !goes {
                 segment.first_tombstone.get_or_insert(record.offset);
             }
@@ -152,6 +160,10 @@ impl Visitor for Rewriter {
             let blank = (header.base_offset..header.base_offset, header.leader_epoch);
             self.gap.get_or_insert(blank).0.end = header.next_offset();
         }
-        if self.unwritten.len() < self.write_bytes { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        if self.unwritten.len() < self.write_bytes {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
     }
 }

@@ -27,7 +27,11 @@ fn decision(folder: &Path, number: u64) -> PathBuf {
     folder.join(format!("{number}{MARK}"))
 }
 
-pub(super) async fn run<L: Ledger>(log: &Rc<Log<L>>, old: &[Segment], new: Segment) -> Result<(), Halt> {
+pub(super) async fn run<L: Ledger>(
+    log: &Rc<Log<L>>,
+    old: &[Segment],
+    new: Segment,
+) -> Result<(), Halt> {
     let (directory, disk, folder) = (log.directory(), log.io().disk(), log.folder());
     let _turn = directory.checkpoints.keep_out().await;
     check(log)?;
@@ -38,7 +42,8 @@ pub(super) async fn run<L: Ledger>(log: &Rc<Log<L>>, old: &[Segment], new: Segme
     let decided = judge(log, disk.replace(&path, vec![SWAP.encode(&new)]).await);
     drop(in_use);
     if decided.is_err() {
-        let undo = async || disk.remove(path.as_path()).await.and(disk.sync([folder.clone()]).await);
+        let undo =
+            async || disk.remove(path.as_path()).await.and(disk.sync([folder.clone()]).await);
         return log.change_files(undo).await.and(None).ok_or(Halt);
     }
 
@@ -57,7 +62,8 @@ pub(super) async fn run<L: Ledger>(log: &Rc<Log<L>>, old: &[Segment], new: Segme
     renamed.ok_or(Halt)?;
 
     // Recovery removes those that come back.
-    let paths = old[1..].iter().flat_map(|it| SegmentFile::ALL.map(|file| file.path(&folder, it.base)));
+    let paths =
+        old[1..].iter().flat_map(|it| SegmentFile::ALL.map(|file| file.path(&folder, it.base)));
     for path in paths {
         log.change_files(async || disk.remove(path.as_path()).await).await.ok_or(Halt)?;
     }
@@ -66,7 +72,8 @@ pub(super) async fn run<L: Ledger>(log: &Rc<Log<L>>, old: &[Segment], new: Segme
 
 /// Removes what a pass has left.
 pub(super) async fn tidy<L: Ledger>(log: &Rc<Log<L>>) {
-    let (disk, folder, swaps) = (log.io().disk(), log.folder(), log.contents.borrow().cleaned.swaps);
+    let (disk, folder, swaps) =
+        (log.io().disk(), log.folder(), log.contents.borrow().cleaned.swaps);
     // These first, since the checkpoint may need their room.
     for path in SegmentFile::ALL.map(|file| new_file(&folder, swaps + 1, file)) {
         log.change_files(async || disk.remove(path.as_path()).await).await;
@@ -103,7 +110,12 @@ pub(crate) fn is_of_a_swap(name: &str) -> bool {
 }
 
 /// It may have been done in part.
-async fn rename(disk: Disk<'_>, folder: &Path, number: u64, new: &Segment) -> Result<(), DiskError> {
+async fn rename(
+    disk: Disk<'_>,
+    folder: &Path,
+    number: u64,
+    new: &Segment,
+) -> Result<(), DiskError> {
     for file in SegmentFile::ALL {
         match disk.rename(new_file(folder, number, file), file.path(folder, new.base)).await {
             Err(error) if error.kind == DiskErrorKind::NotFound => {}
@@ -114,7 +126,11 @@ async fn rename(disk: Disk<'_>, folder: &Path, number: u64, new: &Segment) -> Re
 }
 
 /// Durably, since the number of a swap that was not decided is used again.
-async fn remove_all_but(disk: Disk<'_>, folder: &Path, needed: &[PathBuf]) -> Result<(), DiskError> {
+async fn remove_all_but(
+    disk: Disk<'_>,
+    folder: &Path,
+    needed: &[PathBuf],
+) -> Result<(), DiskError> {
     let entries = disk.list(folder).await?.into_iter().filter(|entry| is_of_a_swap(&entry.name));
     for path in entries.map(|entry| folder.join(entry.name)).filter(|path| !needed.contains(path)) {
         disk.remove(FilePath::from(path)).await?;
