@@ -34,10 +34,12 @@ pub use campaign::{Campaign, Summary};
 pub use dice::Dice;
 pub use disk::{Disk, Failure};
 pub use network::{CLIENTS, Cuts, Stream};
-pub use node::{Membership, Node, Origin, Shape, Status, Timing, Weather};
+pub use node::{GROUP_SESSION, Membership, Node, Origin, Shape, Status, Timing, Weather};
 pub use simulation::{Report, simulate};
 pub use speed::measure_speed;
 pub use swarm::swarm;
 pub use time::{demand, until};
-pub use workload::{Operator, Outcome, Reader, Session, Writer};
+pub use workload::{
+    Operator, Outcome, Reader, Session, TABLE, TableWriter, Writer, audit_table, stored_rows,
+};
 pub use world::World;

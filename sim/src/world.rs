@@ -10,7 +10,7 @@ use std::time::Duration;
 use madsim::runtime::{Handle, NodeHandle};
 use madsim::task::NodeId;
 use madsim::time::sleep;
-use ottla_client::{Client, ClientConfig};
+use ottla_client::{Client, ClientConfig, GroupConfig, GroupConsumer};
 use ottla_wire::{BrokerId, Offset};
 use tracing::info;
 
@@ -104,6 +104,12 @@ impl World {
     /// A client with these timeouts, of all the brokers unless it names some.
     pub async fn client_with(&self, config: ClientConfig) -> Client {
         self.connect_client(config, self.dice()).await
+    }
+
+    /// A member of a group, on a client of its own.
+    pub async fn group_consumer(&self, config: GroupConfig, max_retries: u32) -> GroupConsumer {
+        self.witness().expect_topic(Topic::OFFSETS);
+        self.client_retrying(max_retries).await.group_consumer(config)
     }
 
     /// Replaces the network's cuts.

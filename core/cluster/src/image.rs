@@ -12,6 +12,8 @@ use crate::receipts::Receipts;
 use crate::record::{Record, SettingsOwner};
 use crate::{Partition, topic_name};
 
+static NO_SETTINGS: Overrides = Overrides::new();
+
 /// The cluster's metadata after some prefix of the metadata log.
 ///
 /// Images share whatever they have in common, so a clone is cheap and a change costs about what it
@@ -25,6 +27,7 @@ pub struct Image {
     topics: Topics,
     cluster_settings: Arc<Overrides>,
     broker_settings: OrdMap<BrokerId, Arc<Overrides>>,
+    group_settings: OrdMap<Arc<str>, Arc<Overrides>>,
     next_producer_id: i64,
     receipts: Receipts,
 }
@@ -135,8 +138,16 @@ impl Image {
 
     /// The settings that were changed live for this broker alone.
     pub fn broker_settings(&self, id: BrokerId) -> &Overrides {
-        static NONE: Overrides = Overrides::new();
-        self.broker_settings.get(&id).map_or(&NONE, Arc::as_ref)
+        self.broker_settings.get(&id).map_or(&NO_SETTINGS, Arc::as_ref)
+    }
+
+    /// A group may have settings before it exists, and keeps them when it is deleted.
+    pub fn group_settings(&self, group: &str) -> &Overrides {
+        self.group_settings.get(group).map_or(&NO_SETTINGS, Arc::as_ref)
+    }
+
+    pub fn groups_with_settings(&self) -> impl Iterator<Item = &str> {
+        self.group_settings.keys().map(Arc::as_ref)
     }
 
     /// The topic whose name equals this one once `.` and `_` are taken for the same.
@@ -200,7 +211,7 @@ impl Image {
                 }
             }),
             Record::SettingsReplaced { owner, settings } => {
-                self.replace_settings(*owner, settings.clone());
+                self.replace_settings(owner.clone(), settings.clone());
             }
             Record::ProducerIdsAllocated { end } => {
                 assert!(*end > self.next_producer_id, "no producer id is given out twice");
@@ -231,6 +242,12 @@ impl Image {
             }
             SettingsOwner::Broker(id) => {
                 self.broker_settings.insert(id, Arc::new(settings));
+            }
+            SettingsOwner::Group(id) if settings.is_empty() => {
+                self.group_settings.remove(&id);
+            }
+            SettingsOwner::Group(id) => {
+                self.group_settings.insert(id, Arc::new(settings));
             }
             SettingsOwner::Topic(id) => self.topics.update(id, |topic| topic.settings = settings),
         }

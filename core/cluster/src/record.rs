@@ -59,9 +59,10 @@ pub enum Record {
 pub type Assignment = Vec<BrokerId>;
 
 /// What a set of settings applies to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum SettingsOwner {
     Cluster,
     Broker(BrokerId),
     Topic(TopicId),
+    Group(Arc<str>),
 }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use ottla_wire::{ApiError, ErrorCode};
 use serde::{Deserialize, Serialize};
 
-use crate::layers::Layers;
+use crate::layers::{Layers, Own};
 use crate::setting::{Change, Kind, Setting, Support};
-use crate::table::{self, TOPIC};
+use crate::table::{self, GROUP, TOPIC, Table};
 use crate::value::{Quoted, distinct, items};
 use crate::{Overrides, spelling};
 
@@ -22,7 +22,7 @@ const MAX_TOTAL_BYTES: usize = 128 * 1024;
 /// What an override counts for beside its name and value, so that their number is bounded too.
 const ENTRY_BYTES: usize = 64;
 
-/// A change to the overrides of one topic, of one broker, or of all brokers.
+/// A change to the overrides of one topic, group or broker, or of all brokers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Alteration {
     /// Whether the overrides that are not named are dropped, as AlterConfigs has it.
@@ -44,6 +44,7 @@ pub enum Edit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     Topic,
+    Group,
     Broker,
     /// The defaults of every broker.
     Cluster,
@@ -71,13 +72,16 @@ impl Alteration {
                 }
             };
             let kept = match scope {
-                Scope::Topic => text,
+                Scope::Topic | Scope::Group => text,
                 Scope::Broker | Scope::Cluster => admit_for_broker(scope, key, text)?,
             };
             next.insert(key.clone(), kept);
         }
         match scope {
             Scope::Topic => check_topic_overrides(&next)?,
+            Scope::Group => check_overrides(&next, &GROUP, |key| {
+                spelling::unknown(key, "group", spelling::meant_for(&GROUP, key))
+            })?,
             Scope::Broker | Scope::Cluster => check_total(&next)?,
         }
         Ok(next)
@@ -86,17 +90,26 @@ impl Alteration {
 
 /// Whether a topic may have these overrides.
 pub fn check_topic_overrides(overrides: &Overrides) -> Result<(), ApiError> {
-    for (key, text) in overrides {
-        check_length(key, text)?;
-        let setting = TOPIC.get(key).ok_or_else(|| {
-            invalid_config(spelling::unknown(key, "topic", spelling::meant_for_topic(key)))
-        })?;
-        setting.check(text).map_err(|why| invalid_config(format!("{key} {why}")))?;
-    }
-    let layers = Layers { topic: Some(overrides), ..Layers::DEFAULTS };
+    check_overrides(overrides, &TOPIC, |key| {
+        spelling::unknown(key, "topic", spelling::meant_for(&TOPIC, key))
+    })?;
+    let layers = Layers { own: Some(Own::Topic(overrides)), ..Layers::DEFAULTS };
     let [least, most] = ["min.compaction.lag.ms", "max.compaction.lag.ms"];
     if layers.number::<i64>(least) > layers.number(most) {
         return Err(invalid_config(format!("{least} cannot be above {most}")));
+    }
+    Ok(())
+}
+
+fn check_overrides(
+    overrides: &Overrides,
+    table: &Table,
+    unknown: impl Fn(&str) -> String,
+) -> Result<(), ApiError> {
+    for (key, text) in overrides {
+        check_length(key, text)?;
+        let setting = table.get(key).ok_or_else(|| invalid_config(unknown(key)))?;
+        setting.check(text).map_err(|why| invalid_config(format!("{key} {why}")))?;
     }
     check_total(overrides)
 }
@@ -108,7 +121,11 @@ fn list<'a>(
     key: &str,
     overrides: &'a Overrides,
 ) -> Result<impl Iterator<Item = &'a str>, ApiError> {
-    let setting = if scope == Scope::Topic { TOPIC.get(key) } else { table::broker_key(key) };
+    let setting = match scope {
+        Scope::Topic => TOPIC.get(key),
+        Scope::Group => GROUP.get(key),
+        Scope::Broker | Scope::Cluster => table::broker_key(key),
+    };
     let setting = setting.filter(|setting| setting.kind == Kind::List).ok_or_else(|| {
         let key = Quoted::new(key);
         invalid_config(format!("{key} is not a list, so it can only be set or deleted"))

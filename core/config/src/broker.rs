@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::layers::Layers;
+use crate::layers::{Layers, Own};
 use crate::{NodeConfig, Overrides};
 
 /// A broker's settings at one moment. Resolve it again when the cluster's metadata changes them.
@@ -34,12 +34,8 @@ impl BrokerConfig {
         cluster_default: &Overrides,
         this_broker: &Overrides,
     ) -> BrokerConfig {
-        let layers = Layers {
-            broker: this_broker,
-            cluster: cluster_default,
-            node: &node.given,
-            topic: None,
-        };
+        let layers =
+            Layers { broker: this_broker, cluster: cluster_default, node: &node.given, own: None };
         let throttle = |name| Some(layers.number(name)).filter(|&rate| rate < i64::MAX as u64);
         BrokerConfig {
             num_partitions: layers.number("num.partitions"),
@@ -59,13 +55,8 @@ impl BrokerConfig {
         }
     }
 
-    /// The layers of a topic with these overrides, or else the broker's own.
-    pub(crate) fn layers<'a>(&'a self, topic: Option<&'a Overrides>) -> Layers<'a> {
-        Layers {
-            topic,
-            broker: &self.this_broker,
-            cluster: &self.cluster_default,
-            node: &self.node,
-        }
+    /// The layers of a topic or a group, or else the broker's.
+    pub(crate) fn layers<'a>(&'a self, own: Option<Own<'a>>) -> Layers<'a> {
+        Layers { own, broker: &self.this_broker, cluster: &self.cluster_default, node: &self.node }
     }
 }

@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use crate::layers::{Layers, Source};
+use crate::layers::{Layers, Own, Source};
 use crate::setting::{Change, Kind, Origin, Setting, Support};
-use crate::table::{self, BROKER, TOPIC};
+use crate::table::{self, BROKER, GROUP, TOPIC, Table};
 use crate::{BrokerConfig, Overrides};
 
-/// One setting of a topic or a broker.
+/// One setting of a topic, a group or a broker.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Description {
     pub name: Cow<'static, str>,
@@ -34,12 +34,8 @@ pub struct Synonym {
 impl BrokerConfig {
     /// Every setting of a topic that has these overrides and this many replicas.
     pub fn describe_topic(&self, overrides: &Overrides, replicas: usize) -> Vec<Description> {
-        let layers = self.layers(Some(overrides));
-        let mut descriptions: Vec<_> = TOPIC
-            .iter()
-            .filter(|setting| !setting.internal || overrides.contains_key(setting.name))
-            .map(|setting| describe(layers, setting))
-            .collect();
+        let layers = self.layers(Some(Own::Topic(overrides)));
+        let mut descriptions = describe_all(layers, &TOPIC, overrides);
         // Tools compare this with the ISR, and would call a healthy lone replica too few.
         let name = "min.insync.replicas";
         for own in descriptions.iter_mut().filter(|d| d.name == name && d.source == Source::Default)
@@ -47,6 +43,11 @@ impl BrokerConfig {
             own.value = Some(layers.number::<usize>(name).min(replicas).to_string());
         }
         descriptions
+    }
+
+    /// Every setting of a group that has these overrides.
+    pub fn describe_group(&self, overrides: &Overrides) -> Vec<Description> {
+        describe_all(self.layers(Some(Own::Group(overrides))), &GROUP, overrides)
     }
 
     /// Every setting of this broker.
@@ -89,6 +90,11 @@ impl Description {
     }
 }
 
+fn describe_all(layers: Layers<'_>, table: &Table, overrides: &Overrides) -> Vec<Description> {
+    let is_listed = |setting: &&Setting| !setting.internal || overrides.contains_key(setting.name);
+    table.iter().filter(is_listed).map(|setting| describe(layers, setting)).collect()
+}
+
 fn describe(layers: Layers<'_>, setting: &'static Setting) -> Description {
     let sensitive = setting.kind == Kind::Password;
     let value = layers.value(setting).filter(|_| !sensitive).map(|value| value.to_string());
@@ -97,7 +103,7 @@ fn describe(layers: Layers<'_>, setting: &'static Setting) -> Description {
         .map(|say| Synonym {
             name: say.setting.name.into(),
             value: match say.source {
-                Source::Topic => value.clone(),
+                Source::Topic | Source::Group => value.clone(),
                 _ => (!sensitive).then(|| say.text.to_owned()),
             },
             source: say.source,
@@ -107,7 +113,7 @@ fn describe(layers: Layers<'_>, setting: &'static Setting) -> Description {
         name: setting.name.into(),
         value,
         source: synonyms.first().map_or(Source::Default, |synonym| synonym.source),
-        read_only: layers.topic.is_none() && !setting.change.is_live(),
+        read_only: layers.own.is_none() && !setting.change.is_live(),
         sensitive,
         kind: Some(setting.kind),
         support: Some(setting.support),

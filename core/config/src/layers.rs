@@ -2,7 +2,7 @@
 
 use crate::Overrides;
 use crate::setting::Setting;
-use crate::table::{BROKER, TOPIC};
+use crate::table::{BROKER, GROUP, TOPIC};
 use crate::value::Value;
 
 /// Where a value comes from, numbered as DescribeConfigs numbers it.
@@ -16,16 +16,24 @@ pub enum Source {
     /// The node's file or command line.
     Static = 4,
     Default = 5,
+    Group = 8,
 }
 
-/// The settings of a broker, or of a topic on a broker, in every place that they can be set.
+/// The settings of a broker, or of a topic or a group on a broker, in every place that they can be set.
 #[derive(Clone, Copy)]
 pub(crate) struct Layers<'a> {
     /// None for the broker's own settings.
-    pub(crate) topic: Option<&'a Overrides>,
+    pub(crate) own: Option<Own<'a>>,
     pub(crate) broker: &'a Overrides,
     pub(crate) cluster: &'a Overrides,
     pub(crate) node: &'a Overrides,
+}
+
+/// What was set for one topic or one group.
+#[derive(Clone, Copy)]
+pub(crate) enum Own<'a> {
+    Topic(&'a Overrides),
+    Group(&'a Overrides),
 }
 
 /// One place's say on a setting.
@@ -41,7 +49,7 @@ impl<'a> Layers<'a> {
     /// Nothing set anywhere.
     pub(crate) const DEFAULTS: Self = {
         const NONE: &Overrides = &Overrides::new();
-        Layers { topic: None, broker: NONE, cluster: NONE, node: NONE }
+        Layers { own: None, broker: NONE, cluster: NONE, node: NONE }
     };
 
     /// Every say on a setting, the strongest first. The name counts for more than the place:
@@ -50,13 +58,20 @@ impl<'a> Layers<'a> {
         self,
         setting: &'static Setting,
     ) -> impl Iterator<Item = Candidate<'a>> {
-        let own = self.topic.and_then(|topic| topic.get(setting.name));
-        let own = own.map(|text| Candidate { setting, text, source: Source::Topic });
-        let names = match self.topic {
+        let names = match self.own {
             Some(_) => setting.inherits,
             None => std::slice::from_ref(&setting.name),
         };
-        own.into_iter().chain(names.iter().flat_map(move |name| self.on_broker(BROKER.row(name))))
+        let inherited = names.iter().flat_map(move |name| self.on_broker(BROKER.row(name)));
+        self.own_say(setting).into_iter().chain(inherited)
+    }
+
+    fn own_say(self, setting: &'static Setting) -> Option<Candidate<'a>> {
+        let (overrides, source) = match self.own? {
+            Own::Topic(overrides) => (overrides, Source::Topic),
+            Own::Group(overrides) => (overrides, Source::Group),
+        };
+        Some(Candidate { setting, text: overrides.get(setting.name)?, source })
     }
 
     /// The says that Kafka describes: place by place, from the first that is under the strongest
@@ -65,7 +80,7 @@ impl<'a> Layers<'a> {
         let from_own_name = |topic: &'static Setting| {
             Some(&topic.inherits[topic.inherits.iter().position(|name| *name == setting.name)?..])
         };
-        let names = match self.topic {
+        let names = match self.own {
             Some(_) => setting.inherits,
             None => {
                 TOPIC.iter().find_map(from_own_name).unwrap_or(std::slice::from_ref(&setting.name))
@@ -74,7 +89,7 @@ impl<'a> Layers<'a> {
         let mut says: Vec<_> =
             names.iter().flat_map(|name| self.on_broker(BROKER.row(name))).collect();
         says.sort_by_key(|say| say.source as u8);
-        let own = self.candidates(setting).take_while(|say| say.source == Source::Topic);
+        let own = self.own_say(setting).into_iter();
         own.chain(says.into_iter().skip_while(|say| say.setting.name != names[0]))
     }
 
@@ -100,7 +115,11 @@ impl<'a> Layers<'a> {
     }
 
     fn named(self, name: &str) -> Option<Value> {
-        self.value(if self.topic.is_some() { TOPIC.row(name) } else { BROKER.row(name) })
+        self.value(match self.own {
+            Some(Own::Topic(_)) => TOPIC.row(name),
+            Some(Own::Group(_)) => GROUP.row(name),
+            None => BROKER.row(name),
+        })
     }
 
     /// A number that has a default, as a type that its row's range fits.

@@ -1,6 +1,6 @@
 //! The one table of Ottla's settings, and all that follows from it.
 //!
-//! The table has a row for each broker and topic setting of Kafka 4.4. It drives the reading of a
+//! The table has a row for each broker, topic and group setting of Kafka 4.4. It drives the reading of a
 //! node's file ([`NodeConfig`]), the values in force ([`BrokerConfig`], [`TopicConfig`]), live
 //! changes, DescribeConfigs and the reference page.
 
@@ -26,7 +26,7 @@ pub use describe::{Description, Synonym};
 pub use layers::Source;
 pub use node::{
     ClusterConfig, ConfigError, Founding, GroupsConfig, Host, InternalTopic, Listener, NodeConfig,
-    live_caution,
+    Pace, live_caution,
 };
 pub use reference::reference_page;
 pub use setting::{Kind, Origin, Setting, Support};

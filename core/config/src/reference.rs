@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::setting::{Allowed, INT_MAX, Kind, LONG_MAX, Origin, Setting, Support};
-use crate::table::{BROKER, TOPIC, Table};
+use crate::table::{BROKER, GROUP, TOPIC, Table};
 
 const PREAMBLE: &str = include_str!("reference.md");
 
@@ -26,6 +26,9 @@ pub fn reference_page() -> String {
         "## Topic settings\n".to_owned(),
         format!("### Honoured\n\n{}", honoured_table(TOPIC.iter(), "Falls back on", inherited)),
         idle_tables(&TOPIC),
+        "## Group settings\n".to_owned(),
+        format!("### Honoured\n\n{}", honoured_table(GROUP.iter(), "Falls back on", inherited)),
+        idle_tables(&GROUP),
     ]
     .join("\n")
 }
@@ -76,7 +79,8 @@ fn idle_tables(table: &Table) -> String {
         let rows: String = by_reason.into_iter().map(row).collect();
         format!("### {title}\n\n| Because | Settings |\n|---|---|\n{rows}")
     };
-    [("Refused", refused), ("Unused", unused)].map(section).join("\n")
+    let sections = [("Refused", refused), ("Unused", unused)].into_iter();
+    Vec::from_iter(sections.filter(|(_, rows)| !rows.is_empty()).map(section)).join("\n")
 }
 
 fn names<'a>(names: impl IntoIterator<Item = &'a str>) -> String {

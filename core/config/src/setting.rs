@@ -8,7 +8,7 @@ pub struct Setting {
     pub default: Option<&'static str>,
     pub(crate) allowed: Allowed,
     pub(crate) change: Change,
-    /// The broker settings that a topic's falls back on, strongest first.
+    /// The broker settings that a topic's or a group's falls back on, strongest first.
     pub(crate) inherits: &'static [&'static str],
     /// Kafka keeps it for its own tests, and describes it only where it is set.
     pub internal: bool,

@@ -15,10 +15,10 @@ pub(crate) fn meant_for_broker(key: &str) -> Option<&'static str> {
     topics_name().or_else(|| nearest(&BROKER, key))
 }
 
-/// The topic setting that an unknown key was surely meant to be.
-pub(crate) fn meant_for_topic(key: &str) -> Option<&'static str> {
-    let heir = TOPIC.iter().find(|setting| setting.inherits.contains(&key));
-    heir.map(|setting| setting.name).or_else(|| nearest(&TOPIC, key))
+/// The setting of a topic or a group that an unknown key was surely meant to be.
+pub(crate) fn meant_for(table: &Table, key: &str) -> Option<&'static str> {
+    let heir = table.iter().find(|setting| setting.inherits.contains(&key));
+    heir.map(|setting| setting.name).or_else(|| nearest(table, key))
 }
 
 /// Says that a key is not a setting of its kind of resource.

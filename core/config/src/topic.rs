@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ottla_wire::{BatchPolicy, BrokerId, Compression, TimestampType};
 
-use crate::layers::Layers;
+use crate::layers::{Layers, Own};
 use crate::{BrokerConfig, Overrides};
 
 /// A topic's settings on one broker: its own overrides, over that broker's defaults.
@@ -55,7 +55,7 @@ pub enum ThrottledReplicas {
 
 impl TopicConfig {
     pub fn resolve(broker: &BrokerConfig, overrides: &Overrides) -> TopicConfig {
-        let layers = broker.layers(Some(overrides));
+        let layers = broker.layers(Some(Own::Topic(overrides)));
         let policy = layers.list("cleanup.policy");
         let deletes = policy.iter().any(|word| word == "delete");
         let compacts = policy.iter().any(|word| word == "compact");

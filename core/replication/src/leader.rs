@@ -205,7 +205,7 @@ impl Leader {
         &self.host.io
     }
 
-    pub(crate) fn id(&self) -> BrokerId {
+    pub fn id(&self) -> BrokerId {
         self.host.id
     }
 

@@ -41,7 +41,7 @@ impl Limits {
             unwritten_bytes,
             checkpoint_bytes: 4 * journal_bytes,
             reserve_bytes: memory_share.max(64 * KIB).min(disk_share),
-            compaction_bytes: memory_share.min(config.compaction_bytes),
+            compaction_bytes: memory_share.min(config.compaction_bytes).min(48 * MIB),
             index_entries: index_entries(config),
         }
     }

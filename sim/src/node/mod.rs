@@ -24,8 +24,7 @@ use tracing::info;
 
 pub use self::membership::{Membership, Origin, Timing};
 use self::process::Inbox;
-pub(crate) use self::shape::GROUP_SESSION;
-pub use self::shape::Shape;
+pub use self::shape::{GROUP_SESSION, Shape};
 pub use self::weather::Weather;
 use crate::history::Partition;
 use crate::invariants::Witness;

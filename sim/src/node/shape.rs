@@ -10,7 +10,8 @@ use super::{Membership, Origin, address_of};
 use crate::Dice;
 use crate::theme::Theme;
 
-pub(crate) const GROUP_SESSION: Duration = Duration::from_millis(1200);
+/// How long the nodes let a member of a consumer group be silent.
+pub const GROUP_SESSION: Duration = Duration::from_millis(1200);
 
 /// The settings that seeds vary. Limits are tiny, so that a short run meets them.
 #[derive(Clone, Debug)]
@@ -144,6 +145,7 @@ impl Shape {
             format!("log.cleaner.backoff.ms={}", self.retention_check_ms),
             format!("log.cleaner.dedupe.buffer.size={}", self.snapshot_bytes),
             "offsets.commit.timeout.ms=1000".to_owned(),
+            format!("offsets.retention.check.interval.ms={}", 4 * self.retention_check_ms),
             "offsets.topic.num.partitions=2".to_owned(),
             // The history knows only of topics and limits that the operator asked for.
             "auto.create.topics.enable=false".to_owned(),

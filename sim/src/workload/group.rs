@@ -66,7 +66,7 @@ impl Group {
                 ..GroupConfig::new("group", [self.topic.name()])
             };
             let retries = if self.commits_unasked { u32::MAX } else { 0 };
-            let mut consumer = self.world.client_retrying(retries).await.group_consumer(config);
+            let mut consumer = self.world.group_consumer(config, retries).await;
             self.serve(&mut consumer, &mut dice).await;
             if dice.chance(0.6) {
                 _ = consumer.close().await;

@@ -25,7 +25,7 @@ pub use self::operator::Operator;
 pub use self::reader::{Reader, Session};
 pub(crate) use self::settings::{THROTTLED, may_lose};
 use self::steward::Steward;
-pub(crate) use self::table::audit_table;
+pub use self::table::{TABLE, TableWriter, audit_table, stored_rows};
 pub use self::writer::{Outcome, Writer};
 use crate::history::{Description, Partition, Topic};
 use crate::theme::Theme;
@@ -132,7 +132,7 @@ impl Workload {
         let has_group = self.theme.is_none() && self.dice.chance(0.35);
         let group = if has_group { Some(self.start_group().await) } else { None };
         let has_table = self.theme.is_none() && self.dice.chance(0.35);
-        let table = if has_table { Some(self.start_table().await) } else { None };
+        let table = has_table.then(|| spawn_local(table::keep_writing(self.world.clone())));
         let mover = self.world.add_host().spawn(mover::keep_moving(self.world.clone()));
         while !self.world.is_healed() {
             self.operator.let_requests_land().await;
@@ -272,19 +272,11 @@ impl Workload {
     async fn start_group(&mut self) -> (Group, Crew) {
         let description = Description { partitions: self.dice.range(1..=5), ..Default::default() };
         self.operator.create(GROUP_TOPIC, description).await;
-        self.world.witness().expect_topic(Topic::OFFSETS);
         let (host, group) = (self.world.add_host(), Group::draw(&self.world, GROUP_TOPIC));
         let writer = host.spawn(writer::keep_writing(self.world.clone(), GROUP_TOPIC, false));
         let members = group.clone();
         host.spawn(async move { spawn_local(members.run()).await });
         (group, Crew { host: host.id(), finishers: vec![writer] })
-    }
-
-    async fn start_table(&mut self) -> JoinHandle<()> {
-        self.operator.create(table::TABLE.topic, table::draw(&mut self.dice)).await;
-        // Whatever reads or writes every topic would not know what to make of this one.
-        self.world.set_topic(table::TABLE.topic, None);
-        self.world.add_host().spawn(table::keep_writing(self.world.clone()))
     }
 
     async fn delete(&mut self, topic: Topic) {

@@ -5,57 +5,77 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures_util::future::join_all;
-use madsim::task::spawn;
+use madsim::task::{JoinHandle, spawn};
 use madsim::time::sleep;
-use ottla_client::{ProducerConfig, ProducerRecord, Receipt};
-use ottla_wire::{Compression, Records};
+use ottla_client::{Producer, ProducerConfig, ProducerRecord};
+use ottla_wire::{Compression, Offset, Record, Records};
 
 use crate::history::{Description, Event, Partition, Table, TableEvent, Topic};
 use crate::time::demand_none;
-use crate::{Dice, Node, World};
+use crate::{Node, Operator, World};
 
-pub(super) const TABLE: Partition =
-    Partition { topic: Topic { number: 201, generation: 0 }, index: 0 };
+pub const TABLE: Partition = Partition { topic: Topic { number: 201, generation: 0 }, index: 0 };
 
-pub(super) fn draw(dice: &mut Dice) -> Description {
-    let settings = [
-        ("cleanup.policy", "compact".to_owned()),
-        ("internal.segment.bytes", dice.scale(1024..=8192).to_string()),
-        ("index.interval.bytes", dice.scale(16..=1024).to_string()),
-        ("delete.retention.ms", dice.scale(0..=500).to_string()),
-        ("max.compaction.lag.ms", dice.scale(512..=2000).to_string()),
-        ("min.cleanable.dirty.ratio", dice.pick(&["0", "0.5"]).to_owned()),
-    ];
-    Description {
-        partitions: 1,
-        settings: settings.map(|(name, value)| (name.to_owned(), value)).into(),
+/// Writes and deletes the keys of [`TABLE`].
+pub struct TableWriter {
+    world: World,
+    producer: Producer,
+    serial: u32,
+}
+
+impl TableWriter {
+    /// Creates the topic, with these settings beside its policy.
+    pub async fn create(
+        world: &World,
+        settings: &[(&str, String)],
+        config: ProducerConfig,
+    ) -> Self {
+        let settings = settings.iter().map(|(name, value)| ((*name).to_owned(), value.clone()));
+        let settings = settings.chain([("cleanup.policy".to_owned(), "compact".to_owned())]);
+        let description = Description { partitions: 1, settings: settings.collect() };
+        Operator::new(world).create(TABLE.topic, description).await;
+        // Whatever reads or writes every topic would not know what to make of this one.
+        world.set_topic(TABLE.topic, None);
+        let config = ProducerConfig { batch_bytes: 512, create_topics: false, ..config };
+        TableWriter {
+            world: world.clone(),
+            producer: world.client().await.producer(config),
+            serial: 0,
+        }
+    }
+
+    /// The task says whether the write was acknowledged.
+    pub async fn send(&mut self, key: u8, is_tombstone: bool) -> JoinHandle<bool> {
+        let (world, serial) = (self.world.clone(), self.serial);
+        self.serial += 1;
+        let record = move |event| world.record(Event::Table { partition: TABLE, event });
+        record(TableEvent::Sent { serial, key, is_tombstone });
+        let mut sent = ProducerRecord::new(TABLE.topic.name(), serial.to_be_bytes().to_vec())
+            .with_key(vec![key]);
+        sent.value.take_if(|_| is_tombstone);
+        let delivery = self.producer.send(sent).await;
+        spawn(async move {
+            let offset = async { delivery?.await }.await.ok().and_then(|receipt| receipt.offset);
+            offset.inspect(|&offset| record(TableEvent::Acknowledged { serial, offset })).is_some()
+        })
     }
 }
 
 pub(super) async fn keep_writing(world: World) {
     let mut dice = world.dice();
+    let settings = [
+        ("internal.segment.bytes", dice.scale(1024..=8192).to_string()),
+        ("index.interval.bytes", dice.scale(16..=1024).to_string()),
+        ("delete.retention.ms", dice.scale(0..=500).to_string()),
+        ("max.compaction.lag.ms", dice.scale(128..=2000).to_string()),
+        ("min.cleanable.dirty.ratio", dice.pick(&["0.0", "0.5"]).to_owned()),
+    ];
     let compression = dice.pick(&[Compression::None, Compression::None, Compression::Lz4]);
-    let config = ProducerConfig {
-        compression,
-        batch_bytes: 512,
-        create_topics: false,
-        ..Default::default()
-    };
-    let (producer, keys) = (world.client().await.producer(config), dice.scale(4..=255) as u8);
-    let record = |world: &World, event| world.record(Event::Table { partition: TABLE, event });
-    let mut outcomes = Vec::new();
-    for serial in (0u32..).take_while(|_| !world.is_healed()) {
-        let (key, is_tombstone) = (dice.range(0..keys), dice.chance(0.25));
-        record(&world, TableEvent::Sent { serial, key, is_tombstone });
-        let mut sent = ProducerRecord::new(TABLE.topic.name(), serial.to_be_bytes().to_vec())
-            .with_key(vec![key]);
-        sent.value.take_if(|_| is_tombstone);
-        let (delivery, world) = (producer.send(sent).await, world.clone());
-        outcomes.push(spawn(async move {
-            if let Ok(Receipt { offset: Some(offset), .. }) = async { delivery?.await }.await {
-                record(&world, TableEvent::Acknowledged { serial, offset });
-            }
-        }));
+    let config = ProducerConfig { compression, ..Default::default() };
+    let mut writer = TableWriter::create(&world, &settings, config).await;
+    let (keys, mut outcomes) = (dice.scale(4..=255) as u8, Vec::new());
+    while !world.is_healed() {
+        outcomes.push(writer.send(dice.range(0..keys), dice.chance(0.25)).await);
         if dice.chance(0.3) {
             sleep(dice.millis(1..=100)).await;
         }
@@ -64,7 +84,7 @@ pub(super) async fn keep_writing(world: World) {
 }
 
 /// Waits until every replica's files are compacted to the end, and records what they hold.
-pub(crate) async fn audit_table(world: &World) {
+pub async fn audit_table(world: &World) {
     let Some(topic) = world.image().topic(&TABLE.topic.name()).cloned() else { return };
     // A write whose outcome is unknown may still be on its way.
     sleep(Duration::from_secs(5)).await;
@@ -75,8 +95,9 @@ pub(crate) async fn audit_table(world: &World) {
     }
 }
 
-fn read(world: &World, node: &Node) -> Result<Table, String> {
-    let (mut table, mut seen, mut end) = (Table::new(), BTreeSet::new(), Default::default());
+/// The records in a replica's files, and the offset at which those end.
+pub fn stored_rows(node: &Node) -> Result<(Vec<Record>, Offset), String> {
+    let (mut rows, mut end) = (Vec::new(), Offset(0));
     for path in node.segments(TABLE) {
         let mut bytes =
             Bytes::copy_from_slice(node.disk().contents(&path).expect("it was just listed"));
@@ -84,19 +105,22 @@ fn read(world: &World, node: &Node) -> Result<Table, String> {
             let records = Records::new(&bytes).map_err(|error| format!("{path:?}: {error}"))?;
             bytes.advance(records.header().len);
             end = records.header().next_offset();
-            for record in records.map(|record| record.expect("its checksum is right")) {
-                let key = record.key.expect("a compacted topic takes no record without one")[0];
-                if !seen.insert(key) {
-                    return Err(format!(
-                        "node {} has key {key} again at offset {}",
-                        node.id(),
-                        record.offset
-                    ));
-                }
-                table.extend(record.value.map(|mut value| (key, (record.offset, value.get_u32()))));
-            }
+            rows.extend(records.map(|record| record.expect("its checksum is right")));
         }
     }
+    Ok((rows, end))
+}
+
+fn read(world: &World, node: &Node) -> Result<Table, String> {
+    let ((rows, end), id) = (stored_rows(node)?, node.id());
+    let (mut table, mut seen) = (Table::new(), BTreeSet::new());
+    for Record { key, value, offset, .. } in rows {
+        let key = key.expect("a compacted topic takes no record without one")[0];
+        if !seen.insert(key) {
+            return Err(format!("node {id} has key {key} again at offset {offset}"));
+        }
+        table.extend(value.map(|mut value| (key, (offset, value.get_u32()))));
+    }
     let view = world.replica(node, TABLE).filter(|view| view.end == end);
-    view.map(|_| table).ok_or_else(|| format!("node {}'s files end at {end}", node.id()))
+    view.map(|_| table).ok_or_else(|| format!("node {id}'s files end at {end}"))
 }

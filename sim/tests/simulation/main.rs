@@ -1,12 +1,14 @@
 //! Whole simulations: a slice of the seeds, named scenarios, and a search of recovery.
 
 mod cluster;
+mod compaction;
 mod corruption;
 mod crashes;
 mod disk_faults;
 mod divergence;
 mod elections;
 mod failover;
+mod groups;
 mod isr;
 mod listeners;
 mod log_dirs;

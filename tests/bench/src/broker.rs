@@ -18,8 +18,11 @@ const KAFKA_SETTINGS: [&str; 2] =
     ["log.segment.delete.delay.ms=500", "log.initial.task.delay.ms=0"];
 
 /// What both systems get on three nodes.
-const REPLICATED: [(&str, &str); 2] =
-    [("default.replication.factor", "3"), ("min.insync.replicas", "2")];
+const REPLICATED: [(&str, &str); 3] = [
+    ("default.replication.factor", "3"),
+    ("offsets.topic.replication.factor", "3"),
+    ("min.insync.replicas", "2"),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub(crate) enum System {

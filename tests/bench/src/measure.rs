@@ -113,7 +113,7 @@ fn once(broker: &Broker, workload: Workload, syncing: Syncing, limits: Limits) -
     broker.process_ids().try_for_each(machine::reset_peak_resident)?;
     let (meter, process_before) = (Meter::start()?, process_seconds()?);
     let Outcome { records, per_second, p50_ms, p99_ms } = load.run()?;
-    if let Kind::Produce | Kind::Tail = load.shape.kind {
+    if let Kind::Produce | Kind::Tail | Kind::Commit = load.shape.kind {
         written(&load)?;
     }
     let cpu_seconds = meter.stop()?;

@@ -54,6 +54,8 @@ impl Comparison {
 
     fn per_cpu_second_target(self, workload: Workload, nodes: Nodes) -> Option<Target> {
         Some(Target::AtLeast(match (self, workload) {
+            (Self::Defaults, Workload::Commits) => 2.0,
+            (_, Workload::Commits) => return None,
             (_, Workload::Read) if nodes == Nodes::Three => return None,
             (_, Workload::Read) => 0.9,
             (Self::NeitherSyncs, _) | (Self::BothSync, Workload::Large) => 2.0,
@@ -63,6 +65,9 @@ impl Comparison {
     }
 
     fn per_second_target(self, workload: Workload, nodes: Nodes) -> Option<Target> {
+        if workload == Workload::Commits {
+            return (self == Self::BothSync).then_some(Target::AtLeast(2.0));
+        }
         let produces = !workload.is_latency() && workload != Workload::Read;
         (self != Self::Defaults && produces && nodes == Nodes::One).then_some(Target::AtLeast(1.0))
     }

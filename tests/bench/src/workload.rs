@@ -22,6 +22,8 @@ pub(crate) enum Workload {
     Tail,
     /// One consumer, from the start of the log
     Read,
+    /// 32 groups that commit four partitions at a time
+    Commits,
     /// Latency of one record at a time, on one partition
     Ping,
     /// Latency at 10,000 records of 1 KiB a second, on 16 partitions
@@ -37,6 +39,8 @@ pub(crate) enum Kind {
     Tail,
     /// Reads what was produced beforehand.
     Read,
+    /// Commits offsets, and counts each request as a record.
+    Commit,
     /// Sends this many records a second, or else each when the last has arrived.
     Latency(Option<u32>),
 }
@@ -45,6 +49,7 @@ pub(crate) enum Kind {
 pub(crate) struct Shape {
     pub(crate) kind: Kind,
     pub(crate) producers: usize,
+    pub(crate) groups: usize,
     pub(crate) partitions: i32,
     pub(crate) record_bytes: usize,
     /// A batch holds as many records as fit in this before compression, and at least one.
@@ -59,6 +64,7 @@ impl Workload {
         let small = Shape {
             kind: Kind::Produce,
             producers: 1,
+            groups: 0,
             partitions: 6,
             record_bytes: 100,
             batch_bytes: 16 << 10,
@@ -82,6 +88,9 @@ impl Workload {
             Self::Lz4 => Shape { compressed: true, ..small },
             Self::Tail => Shape { kind: Kind::Tail, ..small },
             Self::Read => Shape { kind: Kind::Read, ..small },
+            Self::Commits => {
+                Shape { kind: Kind::Commit, producers: 0, groups: 32, partitions: 4, ..small }
+            }
             Self::Ping => Shape { kind: Kind::Latency(None), partitions: 1, ..small },
             Self::Steady => paced(10_000),
             Self::Gentle => paced(1_000),

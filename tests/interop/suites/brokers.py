@@ -31,6 +31,7 @@ class Broker(ABC):
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
+        self.settings = ["group.initial.rebalance.delay.ms=0"]
         self.data = directory / "data"
         self.log = directory / "log"
         self.port = 0
@@ -82,7 +83,7 @@ class Ottla(Broker):
     def spawn(self) -> None:
         log_dirs = ",".join(str(path) for path in self.log_dirs)
         settings = [f"listeners=PLAINTEXT://{self.address}", f"log.dirs={log_dirs}"]
-        settings += [*self.identity, "num.shards=3"]
+        settings += [*self.identity, *self.settings, "num.shards=3"]
         self.run([os.environ["OTTLA_BIN"], "start", *(f"--override={one}" for one in settings)])
 
     def is_ready(self, log: str) -> bool:
@@ -115,7 +116,7 @@ class Kafka(Broker):
     def spawn(self) -> None:
         start = [ROOT / "tests/kafka/start", self.directory, self.port, self.controller_port]
         flags = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
-        self.run([str(word) for word in start], KAFKA_JVM_FLAGS=flags)
+        self.run([str(word) for word in start] + self.settings, KAFKA_JVM_FLAGS=flags)
 
     def is_ready(self, log: str) -> bool:
         return "Kafka Server started" in log

@@ -38,6 +38,12 @@ enum Command {
         #[arg(long, default_value_t = 64, value_parser = value_parser!(u64).range(1..=512))]
         mib: u64,
     },
+    /// Compact many keys beside a producer, and then again through kills
+    Compaction {
+        /// How many
+        #[arg(long, default_value_t = 10_000_000, value_parser = value_parser!(i64).range(1..=100_000_000))]
+        keys: i64,
+    },
     /// Time how long a cluster of three takes no writes after a node fails
     Failover {
         /// The faults to time
@@ -78,6 +84,7 @@ fn main() -> Result<()> {
             let plan = cluster::Plan { faults, rounds, bytes_per_second: mib << 20 };
             return cluster::run(&plan).map(|tally| print(rounds, &tally));
         }
+        Command::Compaction { keys } => return crash::compaction::run(keys),
         Command::Failover { faults, rounds } => return failover::run(&faults, rounds),
         Command::Soak { seconds } => return crash::soak::run(Duration::from_secs(seconds)),
     };

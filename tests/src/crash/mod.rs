@@ -2,6 +2,7 @@
 
 mod audit;
 pub mod cluster;
+pub mod compaction;
 pub mod failover;
 pub mod flush_settings;
 pub mod full_disk;

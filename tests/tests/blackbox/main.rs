@@ -3,6 +3,7 @@
 mod bad_input;
 mod broker_settings;
 mod clusters;
+mod groups;
 mod protocol;
 mod refusals;
 mod replication;

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use ottla_cluster::{AlterSettings, Resource};
-use ottla_config::{Alteration, Edit, Quoted};
+use ottla_config::{Alteration, Edit, Quoted, Scope};
 use ottla_wire::{ApiError, BrokerId};
 
 use super::describe_configs::{BROKER, invalid_request, resource};
@@ -128,9 +128,13 @@ async fn alter(
             ));
         }
         let alteration = Alteration { replaces_all, edits: edits? };
+        let (node, image) = (call.broker.node(), call.broker.image());
         if let Resource::Broker(id) = resource {
-            let (node, image) = (call.broker.node(), call.broker.image());
             listener_changes::check(node, is_alone, (id, image.broker_settings(id)), &alteration)?;
+        } else if let Resource::Group(id) = &resource {
+            node.groups
+                .consumer
+                .check(&alteration.apply(Scope::Group, image.group_settings(id))?)?;
         }
         alterations.insert(resource.clone(), alteration);
         Ok(resource)

@@ -1,4 +1,4 @@
-//! DescribeConfigs: the settings of topics, of this broker, and those set for all brokers.
+//! DescribeConfigs: the settings of topics and groups, of this broker, and those set for all brokers.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -11,14 +11,16 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
 use ottla_cluster::{Resource, automatic_replication_factor, topic_name};
 use ottla_config::Description;
+use ottla_coordinator::groups::check_group_id;
 use ottla_wire::{ApiError, ErrorCode};
 
 use super::Call;
 
-const TOPIC: i8 = 2;
+pub(super) const TOPIC: i8 = 2;
 pub(super) const BROKER: i8 = 4;
-/// A broker's loggers, client metrics and groups.
-const UNSERVED_TYPES: [i8; 3] = [8, 16, 32];
+pub(super) const GROUP: i8 = 32;
+/// Kafka also has a broker's loggers, and client metrics.
+pub(super) const KAFKAS_TYPES: [i8; 5] = [TOPIC, BROKER, 8, 16, GROUP];
 
 /// Kafka answers for a resource as often as it is named. A few bytes ask for hundreds of settings,
 /// so without a bound a small request could fill the memory.
@@ -30,8 +32,7 @@ pub(super) async fn handle(
 ) -> DescribeConfigsResponse {
     // Kafka fails the whole request for a type that it has never heard of.
     let mut types = request.resources.iter().map(|asked| asked.resource_type);
-    let unknown_type =
-        types.find(|kind| ![TOPIC, BROKER].contains(kind) && !UNSERVED_TYPES.contains(kind));
+    let unknown_type = types.find(|kind| !KAFKAS_TYPES.contains(kind));
     let (mut seen, mut repeats) = (BTreeSet::new(), 0);
     let mut describe_once = |asked: &DescribeConfigsResource| {
         let resource =
@@ -69,13 +70,15 @@ pub(super) fn resource(call: &Call, resource_type: i8, name: &str) -> Result<Res
     let id = call.broker.node().node_id;
     match resource_type {
         TOPIC => Ok(Resource::Topic(name.to_owned())),
+        GROUP if name.is_empty() => Err(invalid_request("Name a group.")),
+        GROUP => Ok(check_group_id(name).map(|()| Resource::Group(name.to_owned()))?),
         BROKER if name.is_empty() => Ok(Resource::Cluster),
         BROKER if name.parse() == Ok(id.0) => Ok(Resource::Broker(id)),
         BROKER => Err(invalid_request(format!(
             "This is broker {id}: give that id, or an empty name for the defaults of all brokers."
         ))),
         other => Err(invalid_request(format!(
-            "Only topics and brokers have settings here, and resource type {other} is neither."
+            "Only topics, groups and brokers have settings here, and not resource type {other}."
         ))),
     }
 }
@@ -101,6 +104,7 @@ fn describe(call: &Call, resource: &Resource) -> Result<Vec<Description>, ApiErr
             }
             settings
         }
+        Resource::Group(id) => config.describe_group(image.group_settings(id)),
         Resource::Cluster => config.describe_cluster(),
     })
 }

@@ -20,6 +20,7 @@ mod elect_leaders;
 mod fetch;
 mod groups;
 mod init_producer_id;
+mod list_config_resources;
 mod list_offsets;
 mod listener_changes;
 mod metadata;
@@ -121,6 +122,7 @@ const APIS: &[Api] = &[
     api!(UnregisterBroker, 0..=0, All, handle: unregister_broker::handle),
     api!(ConsumerGroupHeartbeat, 0..=1, ForClients, handle: groups::membership::consumer_heartbeat),
     api!(ConsumerGroupDescribe, 0..=1, ForClients, handle: groups::describe::consumer),
+    api!(ListConfigResources, 0..=1, ForClients, handle: list_config_resources::handle),
     api!(DescribeTopicPartitions, 0..=0, ForClients, handle: describe_topic_partitions::handle),
     api!(AddRaftVoter, 0..=1, All, handle: raft_voters::add),
     api!(RemoveRaftVoter, 0..=0, All, handle: raft_voters::remove),

@@ -1,4 +1,4 @@
-//! Changing the settings of topics and brokers.
+//! Changing the settings of topics, groups and brokers.
 
 use std::collections::BTreeMap;
 
@@ -24,6 +24,7 @@ pub enum Resource {
     Broker(BrokerId),
     /// The defaults of every broker.
     Cluster,
+    Group(String),
 }
 
 impl Operation for AlterSettings {
@@ -50,6 +51,9 @@ fn alter(
         Resource::Cluster => (SettingsOwner::Cluster, Scope::Cluster, image.cluster_settings()),
         Resource::Broker(id) => {
             (SettingsOwner::Broker(id), Scope::Broker, image.broker_settings(id))
+        }
+        Resource::Group(ref id) => {
+            (SettingsOwner::Group(id.as_str().into()), Scope::Group, image.group_settings(id))
         }
         Resource::Topic(ref name) => {
             topic_name::check(name)?;

@@ -3,9 +3,12 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use ottla_wire::{ApiError, ErrorCode};
+
 use super::ConfigError;
 use super::given::Given;
 use crate::Overrides;
+use crate::layers::{Layers, Own};
 
 #[derive(Clone, Debug)]
 pub struct GroupsConfig {
@@ -34,10 +37,16 @@ pub struct ClassicGroups {
 pub struct ConsumerGroups {
     /// At least one. The first is the default.
     pub assignors: Vec<String>,
+    pub max_size: usize,
+    node: Overrides,
+}
+
+/// The times of one consumer group.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
     pub assignment_interval: Duration,
     pub heartbeat_interval: Duration,
     pub session_timeout: Duration,
-    pub max_size: usize,
 }
 
 /// How a coordinator's topic is created.
@@ -49,6 +58,12 @@ pub struct InternalTopic {
     pub settings: Overrides,
 }
 
+const TIMES: [&str; 3] = [
+    "consumer.assignment.interval.ms",
+    "consumer.heartbeat.interval.ms",
+    "consumer.session.timeout.ms",
+];
+
 const ASSIGNORS: [(&str, &str); 2] = [("uniform", "UniformAssignor"), ("range", "RangeAssignor")];
 
 impl GroupsConfig {
@@ -59,12 +74,12 @@ impl GroupsConfig {
         let allows = |way| [way, "bidirectional"].iter().any(|it| policy.eq_ignore_ascii_case(it));
         let consumer = ConsumerGroups {
             assignors: assignors(given)?,
-            assignment_interval: millis("group.consumer.assignment.interval.ms"),
-            heartbeat_interval: millis("group.consumer.heartbeat.interval.ms"),
-            session_timeout: millis("group.consumer.session.timeout.ms"),
             max_size: layers.number("group.consumer.max.size"),
+            node: given.values.clone(),
         };
-        if consumer.heartbeat_interval >= consumer.session_timeout {
+        if millis("group.consumer.heartbeat.interval.ms")
+            >= millis("group.consumer.session.timeout.ms")
+        {
             let flaw = "must be below group.consumer.session.timeout.ms";
             return Err(given.error("group.consumer.heartbeat.interval.ms", flaw.to_owned()));
         }
@@ -98,6 +113,36 @@ impl GroupsConfig {
                 settings: settings.map(|(name, value)| (name.to_owned(), value)).into(),
             },
         })
+    }
+}
+
+impl ConsumerGroups {
+    /// By what was set live for the group, for this broker and for all brokers.
+    pub fn pace(&self, group: &Overrides, broker: &Overrides, cluster: &Overrides) -> Pace {
+        let layers = Layers { own: Some(Own::Group(group)), broker, cluster, node: &self.node };
+        let [assignment_interval, heartbeat_interval, session_timeout] =
+            TIMES.map(|name| Duration::from_millis(layers.number(name)));
+        Pace { assignment_interval, heartbeat_interval, session_timeout }
+    }
+
+    /// Whether a group's overrides keep within this node's limits.
+    pub fn check(&self, group: &Overrides) -> Result<(), ApiError> {
+        let node = Layers { node: &self.node, ..Layers::DEFAULTS };
+        let own = Layers { own: Some(Own::Group(group)), ..node };
+        let refuse = |message| Err(ApiError::new(ErrorCode::InvalidConfig, message));
+        for name in TIMES.into_iter().filter(|name| group.contains_key(*name)) {
+            let [least, most] = ["min", "max"]
+                .map(|end| name.replace("consumer.", &format!("group.consumer.{end}.")));
+            let (from, to): (i64, i64) = (node.number(&least), node.number(&most));
+            if !(from..=to).contains(&own.number(name)) {
+                return refuse(format!("{name} must be from {from} ({least}) to {to} ({most})"));
+            }
+        }
+        let [_, heartbeat, session] = TIMES;
+        if own.number::<i64>(heartbeat) >= own.number(session) {
+            return refuse(format!("{heartbeat} must be below {session}"));
+        }
+        Ok(())
     }
 }
 

@@ -18,7 +18,7 @@ use ottla_wire::BrokerId;
 pub use self::cautions::live_caution;
 pub use self::cluster::{ClusterConfig, Founding};
 use self::given::Given;
-pub use self::groups::{GroupsConfig, InternalTopic};
+pub use self::groups::{GroupsConfig, InternalTopic, Pace};
 pub use self::listeners::Listener;
 use self::listeners::Listeners;
 use crate::Overrides;

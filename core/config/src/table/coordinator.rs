@@ -14,17 +14,17 @@ pub(super) const SETTINGS: &[Setting] = &[
         .unused(GROUPS),
     list("group.consumer.assignors").default("uniform,range").honoured("The assignors that members of consumer groups may ask for. The first is the default."),
     int("group.consumer.heartbeat.interval.ms").default("5000").min(1).honoured("How often a member of a consumer group sends a heartbeat."),
-    int("group.consumer.max.assignment.interval.ms").default("15000").min(0).unused(GROUPS),
-    int("group.consumer.max.heartbeat.interval.ms").default("15000").min(1).unused(GROUPS),
-    int("group.consumer.max.session.timeout.ms").default("60000").min(1).unused(GROUPS),
+    int("group.consumer.max.assignment.interval.ms").default("15000").min(0).honoured("The greatest `consumer.assignment.interval.ms` that a group may be given."),
+    int("group.consumer.max.heartbeat.interval.ms").default("15000").min(1).honoured("The greatest `consumer.heartbeat.interval.ms` that a group may be given."),
+    int("group.consumer.max.session.timeout.ms").default("60000").min(1).honoured("The greatest `consumer.session.timeout.ms` that a group may be given."),
     int("group.consumer.max.size").default(INT_MAX).min(1).honoured("The most members of a consumer group."),
     string("group.consumer.migration.policy")
         .default("bidirectional")
         .allow(Allowed::AnyCaseOf(&["disabled", "downgrade", "upgrade", "bidirectional"]))
         .honoured("In which directions a group with members may change its protocol."),
-    int("group.consumer.min.assignment.interval.ms").default("0").min(0).unused(GROUPS),
-    int("group.consumer.min.heartbeat.interval.ms").default("5000").min(1).unused(GROUPS),
-    int("group.consumer.min.session.timeout.ms").default("45000").min(1).unused(GROUPS),
+    int("group.consumer.min.assignment.interval.ms").default("0").min(0).honoured("The least `consumer.assignment.interval.ms` that a group may be given."),
+    int("group.consumer.min.heartbeat.interval.ms").default("5000").min(1).honoured("The least `consumer.heartbeat.interval.ms` that a group may be given."),
+    int("group.consumer.min.session.timeout.ms").default("45000").min(1).honoured("The least `consumer.session.timeout.ms` that a group may be given."),
     int("group.consumer.regex.refresh.interval.ms")
         .default("600000")
         .min(10000)

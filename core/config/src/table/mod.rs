@@ -5,6 +5,7 @@
 
 mod cluster;
 mod coordinator;
+mod group;
 mod log;
 mod node;
 mod older;
@@ -33,6 +34,8 @@ pub(crate) static BROKER: LazyLock<Table> = LazyLock::new(|| {
 });
 
 pub(crate) static TOPIC: LazyLock<Table> = LazyLock::new(|| Table::of(&[topic::SETTINGS]));
+
+pub(crate) static GROUP: LazyLock<Table> = LazyLock::new(|| Table::of(&[group::SETTINGS]));
 
 /// Every row of a broker's table, in order of name.
 pub fn broker_settings() -> impl Iterator<Item = &'static Setting> {

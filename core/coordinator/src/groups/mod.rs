@@ -279,6 +279,7 @@ impl Groups {
         } else {
             self.by_id.remove(&id);
         }
+        context.allow_a_break();
         outcome
     }
 

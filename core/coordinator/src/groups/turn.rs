@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kafka_protocol::protocol::StrBytes;
 use ottla_cluster::Image;
-use ottla_config::GroupsConfig;
+use ottla_config::{GroupsConfig, Pace};
 use ottla_machine::Instant;
 use ottla_wire::{ErrorCode, Timestamp};
 use uuid::Uuid;
@@ -36,6 +36,12 @@ impl Turn<'_, '_> {
 
     pub(super) fn image(&self) -> &Image {
         &self.context.image
+    }
+
+    pub(super) fn pace(&self) -> Pace {
+        let (image, broker) = (self.image(), self.context.leader.id());
+        let (own, all) = (image.broker_settings(broker), image.cluster_settings());
+        self.config.consumer.pace(image.group_settings(self.group), own, all)
     }
 
     pub(super) fn now(&self) -> Instant {

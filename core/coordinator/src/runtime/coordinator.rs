@@ -155,13 +155,11 @@ impl<M: Machine> Coordinator<M> {
 
     fn operate<T>(&self, operation: impl FnOnce(&mut M, &mut Context<'_>) -> T) -> T {
         let (io, batch) = (self.leader.io(), BatchBuilder::new(Compression::None));
-        let mut context = Context { io, image: self.leader.image(), batch };
+        let mut context = Context { io, image: self.leader.image(), batch, leader: &self.leader };
         let mut machine = self.machine.borrow_mut();
         let machine = machine.as_mut().expect("it has been loaded");
         let reply = operation(machine, &mut context);
-        if context.batch.record_count() > 0 {
-            self.leader.append_own(context.batch);
-        }
+        context.append();
         if let Some(next) = machine.next_deadline()
             && self.alarm.get().is_none_or(|alarm| next < alarm)
         {

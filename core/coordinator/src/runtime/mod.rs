@@ -10,10 +10,13 @@ use std::time::Duration;
 
 use ottla_cluster::Image;
 use ottla_machine::{Flow, Instant, Io};
-use ottla_replication::Replicas;
-use ottla_wire::{BatchBuilder, ErrorCode, PartitionId, Record};
+use ottla_replication::{Leader, Replicas};
+use ottla_wire::{BatchBuilder, Compression, ErrorCode, PartitionId, Record};
 
 pub use self::coordinator::Coordinator;
+
+/// Where a batch is ended, if it may be.
+const BATCH_RECORDS: i32 = 1000;
 
 /// The state that one partition's records add up to.
 pub trait Machine: Sized + 'static {
@@ -38,6 +41,23 @@ pub struct Context<'a> {
     pub(crate) io: &'a Io,
     pub(crate) image: Arc<Image>,
     pub(crate) batch: BatchBuilder,
+    pub(crate) leader: &'a Leader,
+}
+
+impl Context<'_> {
+    /// The records so far need not commit together with those that follow.
+    pub(crate) fn allow_a_break(&mut self) {
+        if self.batch.record_count() >= BATCH_RECORDS {
+            self.append();
+        }
+    }
+
+    fn append(&mut self) {
+        let batch = std::mem::replace(&mut self.batch, BatchBuilder::new(Compression::None));
+        if batch.record_count() > 0 {
+            self.leader.append_own(batch);
+        }
+    }
 }
 
 /// One shard's.

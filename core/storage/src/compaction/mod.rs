@@ -159,14 +159,14 @@ impl Plan {
 async fn pass<L: Ledger>(log: &Rc<Log<L>>, plan: Plan) -> Result<(), Halt> {
     // From then on the journal has nothing for these segments, and their files are whole.
     log.directory().checkpoints.wait_for_next().await;
+    probe!("compaction begins");
     let mut keys = Keys::gather(log, &plan).await?;
     let end = keys.end();
     let mut rest = &plan.segments[..plan.segments.partition_point(|segment| segment.base < end)];
-    while let Some(run) = rest
-        .split_off(..rewrite::run_len(rest, log.config().segment_bytes))
-        .filter(|it| !it.is_empty())
-    {
-        let segment;
+    let segment_bytes = log.config().segment_bytes;
+    while !rest.is_empty() {
+        let (run, segment);
+        (run, rest) = rest.split_at(rewrite::run_len(rest, segment_bytes));
         (segment, keys) = rewrite::run(log, run, keys, plan.purge_below).await?;
         swap::run(log, run, segment).await?;
     }

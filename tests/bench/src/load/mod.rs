@@ -1,5 +1,6 @@
 //! The load generator, which knows a cluster only by the address of one broker.
 
+mod committer;
 mod consumer;
 pub(crate) mod latency;
 mod producer;
@@ -12,8 +13,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
-use ottla_tests::Connection;
+use ottla_tests::{Connection, Resource};
 
+use self::committer::Committer;
 use self::consumer::Consumer;
 use self::producer::Producer;
 use self::script::Script;
@@ -46,6 +48,7 @@ pub(crate) struct Load {
     shares: Vec<Share>,
     script: Script,
     producers: Vec<Producer>,
+    committers: Vec<Committer>,
 }
 
 impl Load {
@@ -66,8 +69,16 @@ impl Load {
         let producers = (0..shape.producers)
             .map(|_| Producer::connect(&shares, &script, shape.partitions))
             .collect::<Result<_>>()?;
+        let committers: Vec<_> = (0..shape.groups)
+            .map(|number| Committer::connect(&mut admin, &topic, number, shape.partitions))
+            .collect::<Result<_>>()?;
+        if !committers.is_empty() {
+            let (key, value) = syncing.topic_setting();
+            admin.alter(Resource::Topic("__consumer_offsets"), key, Some(value))?;
+        }
+        let address = address.to_owned();
         let mut load =
-            Self { topic, shape, address: address.to_owned(), limits, shares, script, producers };
+            Self { topic, shape, address, limits, shares, script, producers, committers };
         if let Kind::Read = shape.kind {
             produce(&mut load.producers, limits)?;
         }
@@ -81,6 +92,7 @@ impl Load {
                 let latencies = produce(&mut self.producers, self.limits)?;
                 Ok(Outcome::new(records(&self.producers), start.elapsed(), &latencies))
             }
+            Kind::Commit => self.commit(start),
             Kind::Tail => self.tail(start),
             Kind::Read => self.read(start),
             Kind::Latency(rate) => {
@@ -95,11 +107,12 @@ impl Load {
     }
 
     /// Checks that the topic holds exactly what was acknowledged.
-    pub(crate) fn verify(&self) -> Result<()> {
+    pub(crate) fn verify(&mut self) -> Result<()> {
         let acknowledged = records(&self.producers);
         match self.shape.kind {
             // These clients keep their own count.
             Kind::Latency(_) => return Ok(()),
+            Kind::Commit => return self.committers.iter_mut().try_for_each(Committer::verify),
             Kind::Produce => {
                 for share in &self.shares {
                     let sent = sent_to(share, &self.producers);
@@ -113,6 +126,18 @@ impl Load {
             self.shares.iter().map(|share| share.stored(&self.topic)).sum::<Result<u64>>()?;
         ensure!(stored == acknowledged, "{stored} records stored, {acknowledged} acknowledged");
         Ok(())
+    }
+
+    fn commit(&mut self, start: Instant) -> Result<Outcome> {
+        let deadline = start + self.limits.duration;
+        thread::scope(|scope| {
+            let running =
+                self.committers.iter_mut().map(|it| scope.spawn(move || it.run(deadline)));
+            Vec::from_iter(running).into_iter().try_for_each(join)
+        })?;
+        let latencies =
+            self.committers.iter().fold(Histogram::new(3)?, |all, it| all + &it.latencies);
+        Ok(Outcome::new(latencies.len(), start.elapsed(), &latencies))
     }
 
     fn tail(&mut self, start: Instant) -> Result<Outcome> {

@@ -49,6 +49,7 @@ pub(crate) const UNKNOWN_ID: Uuid = Uuid::from_u128(0x0123_4567_89ab_cdef_0123_4
 pub(crate) const TIMEOUT_MS: i32 = 20_000;
 pub(crate) const TOPIC: i8 = 2;
 pub(crate) const BROKER: i8 = 4;
+pub(crate) const GROUP: i8 = 32;
 pub(crate) const SET: i8 = 0;
 pub(crate) const DELETE: i8 = 1;
 pub(crate) const APPEND: i8 = 2;

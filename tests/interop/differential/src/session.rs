@@ -1,5 +1,6 @@
 //! One case's conversation with one broker.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::net::SocketAddr;
@@ -52,6 +53,8 @@ pub(crate) struct Session<'a> {
     correlation_id: i32,
     prefix: String,
     topic_ids: Vec<Uuid>,
+    /// Those that the broker has made up, in the order in which they were first seen.
+    member_ids: RefCell<Vec<String>>,
     transcript: Transcript,
 }
 
@@ -94,6 +97,7 @@ impl<'a> Session<'a> {
             correlation_id: 0,
             prefix: format!("{}-{number}-{version}-", broker.started_ms),
             topic_ids: Vec::new(),
+            member_ids: RefCell::default(),
             transcript: Transcript::default(),
         };
         session.transcript.error = (case.run)(&mut session).err();
@@ -140,8 +144,8 @@ impl<'a> Session<'a> {
         self.fetch(&step, &requests::fetch(&[(topic, partition, 0)])).map(drop)
     }
 
-    /// Sends a Fetch that may wait, and leaves the session free to wake it.
-    pub(crate) fn begin_fetch(&mut self, request: &FetchRequest) -> Result<Pending> {
+    /// Sends a request that may wait, and leaves the session free to wake it.
+    pub(crate) fn begin<R: Request>(&mut self, request: &R) -> Result<Pending> {
         let mut connection = Connection::open(self.broker.address)?;
         connection.send(&connection::frame(&self.encode(request)?))?;
         // The pause lets the broker park the request first. The reply is the same if it has not.
@@ -149,14 +153,25 @@ impl<'a> Session<'a> {
         Ok(Pending(connection, self.correlation_id))
     }
 
-    pub(crate) fn end_fetch(
+    pub(crate) fn end<R: Request>(&self, pending: Pending) -> Result<R::Response> {
+        let Pending(mut connection, id) = pending;
+        connection::decode::<R>(connection.receive()?.context(CLOSED)?, self.version_of::<R>(), id)
+    }
+
+    pub(crate) fn end_fetch(&self, pending: Pending) -> Result<FetchResponse> {
+        Ok(readable(self.end::<FetchRequest>(pending)?, self.broker.started_ms))
+    }
+
+    /// Like [`Self::ask`], for a reply that the case goes on from.
+    pub(crate) fn learn<R: Request<Response: Debug>>(
         &mut self,
-        Pending(mut connection, id): Pending,
-    ) -> Result<FetchResponse> {
-        let frame = connection.receive()?.context(CLOSED)?;
-        let reply =
-            connection::decode::<FetchRequest>(frame, self.version_of::<FetchRequest>(), id)?;
-        Ok(readable(reply, self.broker.started_ms))
+        step: &str,
+        request: &R,
+    ) -> Result<R::Response> {
+        self.exercise(R::KEY, self.version_of::<R>());
+        let reply = self.arrange(request)?;
+        self.note(step, &reply);
+        Ok(reply)
     }
 
     /// Sends whole frames and then a probe, and returns the replies that came before the probe's.
@@ -200,6 +215,14 @@ impl<'a> Session<'a> {
             "session_id" | "total_bytes" | "usable_bytes" if number > Some(0) => "positive",
             "timestamp" | "log_append_time_ms" | "last_timestamp" if let Some(ms) = number => {
                 return batch::describe_time(ms, self.broker.started_ms);
+            }
+            "member_id" | "leader" if text.len() > 20 => {
+                let mut known = self.member_ids.borrow_mut();
+                let place = known.iter().position(|id| id == text).unwrap_or_else(|| {
+                    known.push(text.to_owned());
+                    known.len() - 1
+                });
+                return format!("member {place}");
             }
             "topic_id" if let Ok(id) = text.parse::<Uuid>() => {
                 match self.topic_ids.iter().position(|known| *known == id) {
@@ -282,7 +305,7 @@ impl Session<'_> {
         Ok(connection::encode(request, self.version_of::<R>(), self.correlation_id)?.into())
     }
 
-    fn version_of<R: Request>(&self) -> i16 {
+    pub(crate) fn version_of<R: Request>(&self) -> i16 {
         if R::KEY == self.api as i16 {
             return self.version;
         }

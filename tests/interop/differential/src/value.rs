@@ -19,7 +19,7 @@ pub(crate) struct Disagreement<'a> {
 
 /// The fields that tell the items of a list apart. Kafka builds most lists from hash maps, so
 /// items are matched by these and not by position.
-const IDENTITIES: [&str; 8] = [
+const IDENTITIES: [&str; 11] = [
     "name",
     "topic",
     "topic_id",
@@ -28,6 +28,9 @@ const IDENTITIES: [&str; 8] = [
     "partition",
     "partition_index",
     "api_key",
+    "group_id",
+    "key",
+    "member_id",
 ];
 
 /// Lists whose order has a meaning.

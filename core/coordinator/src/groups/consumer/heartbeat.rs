@@ -102,7 +102,7 @@ impl Consumer {
         let must_tell = says_all || epoch != before.epoch || tenure.assigned != before.assigned;
         Ok(response
             .with_member_epoch(tenure.epoch)
-            .with_heartbeat_interval_ms(turn.config.consumer.heartbeat_interval.as_millis() as i32)
+            .with_heartbeat_interval_ms(turn.pace().heartbeat_interval.as_millis() as i32)
             .with_assignment(must_tell.then(|| assignment(&tenure.assigned))))
     }
 

@@ -249,9 +249,9 @@ impl Consumer {
             }
         }
         // Members that come in a rush are assigned together. A clock that has gone back delays nothing.
-        let age = turn.wall_clock().0.abs_diff(self.assigned_at.0);
-        let is_ripe = Duration::from_millis(age) >= turn.config.consumer.assignment_interval;
-        if self.epoch > self.target_epoch && (is_ripe || self.members.len() < 2) {
+        let age = Duration::from_millis(turn.wall_clock().0.abs_diff(self.assigned_at.0));
+        let is_ripe = || self.members.len() < 2 || age >= turn.pace().assignment_interval;
+        if self.epoch > self.target_epoch && is_ripe() {
             self.assign(turn);
         }
     }
@@ -286,8 +286,5 @@ impl Consumer {
 }
 
 fn session_timeout(turn: &Turn, profile: &Profile) -> Duration {
-    profile
-        .classic
-        .as_ref()
-        .map_or(turn.config.consumer.session_timeout, |it| millis(it.session_ms))
+    profile.classic.as_ref().map_or_else(|| turn.pace().session_timeout, |it| millis(it.session_ms))
 }

@@ -1,14 +1,15 @@
-//! Reading and changing the settings of topics and brokers.
+//! Reading and changing the settings of topics, groups and brokers.
 
 use anyhow::Result;
 use kafka_protocol::messages::alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::{
     AlterConfigsRequest, DescribeConfigsRequest, IncrementalAlterConfigsRequest,
+    ListConfigResourcesRequest,
 };
 
 use crate::requests::{
-    APPEND, BROKER, Change, DELETE, SET, SUBTRACT, TOPIC, alter_incrementally, describe_configs,
-    message, text,
+    APPEND, BROKER, Change, DELETE, GROUP, SET, SUBTRACT, TOPIC, alter_incrementally,
+    describe_configs, message, text,
 };
 use crate::session::Session;
 
@@ -21,6 +22,8 @@ super::cases![
     IncrementalAlterConfigs since 1: values,
     IncrementalAlterConfigs: changing_brokers,
     IncrementalAlterConfigs: changing_odd_resources,
+    DescribeConfigs: group_settings,
+    ListConfigResources: listing_resources,
 ];
 
 fn in_full(s: &Session, request: DescribeConfigsRequest) -> DescribeConfigsRequest {
@@ -49,6 +52,45 @@ fn topic_settings(s: &mut Session) -> Result<()> {
             Some(&["segment.ms", "no.such.setting", "segment.ms"]),
         ),
     )
+}
+
+fn group_settings(s: &mut Session) -> Result<()> {
+    let group = s.absent("group").name;
+    s.ask("all, in full", &in_full(s, describe_configs(GROUP, &group, None)))?;
+    s.ask("no name", &describe_configs(GROUP, "", None))?;
+    let (session, heartbeat) = ("consumer.session.timeout.ms", "consumer.heartbeat.interval.ms");
+    for (step, change) in [
+        ("setting", (session, SET, Some("50000"))),
+        ("below the limit", (session, SET, Some("44999"))),
+        ("above the limit", (heartbeat, SET, Some("15001"))),
+        ("a bad value", (heartbeat, SET, Some("soon"))),
+        ("an unknown key", ("no.such.setting", SET, Some("1"))),
+        ("deleting", (session, DELETE, None)),
+    ] {
+        s.ask(step, &alter_incrementally(GROUP, &group, &[change]))?;
+        show(s, step, GROUP, &group, &[session, heartbeat])?;
+    }
+    Ok(())
+}
+
+fn listing_resources(s: &mut Session) -> Result<()> {
+    let name = s.create("one", 1, &[])?.name;
+    s.arrange(&alter_incrementally(
+        GROUP,
+        &name,
+        &[("share.isolation.level", SET, Some("read_committed"))],
+    ))?;
+    let all: &[&[i8]] = &[&[], &[TOPIC], &[BROKER, GROUP], &[16], &[TOPIC, 99]];
+    for types in &all[..if s.version == 0 { 1 } else { all.len() }] {
+        let request = message!(ListConfigResourcesRequest { resource_types: types.to_vec() });
+        s.ask_for(&format!("types {types:?}"), &request, |mut reply| {
+            reply
+                .config_resources
+                .retain(|it| *it.resource_name == name || it.resource_type == BROKER);
+            reply
+        })?;
+    }
+    Ok(())
 }
 
 /// The settings with which one of the two brokers was started.

@@ -91,13 +91,13 @@ fn long_polls(s: &mut Session) -> Result<()> {
     s.fetch("too little comes", &waiting(&[(&topic, 1, 6)], size + 1).with_max_wait_ms(50))?;
     s.note("it waited", began.elapsed() >= Duration::from_millis(45));
 
-    let pending = s.begin_fetch(&waiting(&[(&topic, 0, 0), (&topic, 1, 9)], size + 1))?;
+    let pending = s.begin(&waiting(&[(&topic, 0, 0), (&topic, 1, 9)], size + 1))?;
     s.append(&topic, 0, &s.batch(3))?;
     s.append(&topic, 1, &s.batch(3))?;
     let reply = s.end_fetch(pending)?;
     s.note("enough comes, in two partitions", reply);
 
-    let pending = s.begin_fetch(&waiting(&[(&topic, 2, 9)], 1))?;
+    let pending = s.begin(&waiting(&[(&topic, 2, 9)], 1))?;
     s.arrange(&delete_topics(&[&topic.name], 6))?;
     let reply = s.end_fetch(pending)?;
     // The code depends on how far the deletion has got.

@@ -30,7 +30,7 @@ fn increments(s: &mut Session) -> Result<()> {
     s.arrange(&delete_records(&[(&topic, 2, 3)]))?;
     s.fetch("a new log start", &next(id, 5, &[]))?;
 
-    let pending = s.begin_fetch(&next(id, 6, &[]).with_min_bytes(1).with_max_wait_ms(20_000))?;
+    let pending = s.begin(&next(id, 6, &[]).with_min_bytes(1).with_max_wait_ms(20_000))?;
     s.append(&topic, 2, &s.batch(1))?;
     let reply = s.end_fetch(pending)?;
     s.note("waking", reply);

@@ -1,7 +1,10 @@
 //! The cases, by subject. Each file lists its own in `cases`.
 
+mod classic_groups;
 mod cluster;
+mod commits;
 mod configs;
+mod consumer_groups;
 mod fetch;
 mod fetch_sessions;
 mod framing;
@@ -50,6 +53,9 @@ pub(crate) fn all() -> Vec<Case> {
         fetch_sessions::CASES,
         offsets::CASES,
         cluster::CASES,
+        commits::CASES,
+        classic_groups::CASES,
+        consumer_groups::CASES,
     ]
     .concat()
 }
