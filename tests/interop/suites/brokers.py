@@ -146,7 +146,7 @@ def reserve_port(stack: ExitStack) -> int:
 
 
 @contextmanager
-def three_running() -> Iterator[dict[int, Member]]:
+def three_running(*settings: str) -> Iterator[dict[int, Member]]:
     """A fresh cluster of Ottla, whose nodes must all run at the end of the block."""
     with ExitStack() as stack:
         ports = {id: reserve_port(stack) for id in (1, 2, 3)}
@@ -154,6 +154,7 @@ def three_running() -> Iterator[dict[int, Member]]:
         for id in ports:
             directory = stack.enter_context(TemporaryDirectory(prefix="ottla-interop-"))
             nodes[id] = Member(Path(directory), id, ports)
+            nodes[id].settings += settings
             nodes[id].spawn()
             stack.callback(nodes[id].stop, signal.SIGKILL)
         for node in nodes.values():

@@ -4,7 +4,7 @@ import socket
 import struct
 from dataclasses import dataclass
 
-from brokers import PATIENCE_SECONDS, Broker, Ottla
+from brokers import PATIENCE_SECONDS, Broker
 
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 PRODUCE, FETCH = 0, 1
@@ -51,11 +51,6 @@ def send_again(broker: Broker, topic: str, partition: int, batch: Batch) -> tupl
     reply = _call(broker, PRODUCE, 7, request)
     _, error, offset = struct.unpack_from(">ihq", reply, len(_one_topic(topic)))
     return error, offset
-
-
-def sent_by_librdkafka(broker: Broker, codec: str) -> str:
-    """librdkafka sends lz4 uncompressed unless the broker advertises FindCoordinator."""
-    return "none" if codec == "lz4" and isinstance(broker, Ottla) else codec
 
 
 def _one_topic(topic: str) -> bytes:

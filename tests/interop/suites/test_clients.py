@@ -84,8 +84,6 @@ def test_records_come_back_as_they_were_sent(
     sent = records(range(300))
     assert produce(client, topic, sent, codec) == [record["offset"] for record in sent]
     assert_holds(client, topic, sent)
-    if client.name == "confluent_kafka":
-        codec = stored.sent_by_librdkafka(broker, codec)
     assert stored.codecs(broker, topic, 0) == {codec}
 
 

@@ -42,7 +42,7 @@ def assert_holds_what_was_sent(broker: Broker, topic: str) -> None:
 def test_records_come_back_as_they_were_sent(broker: Broker, topic: str, codec: str) -> None:
     produce(broker, topic, "-X", f"compression.codec={codec}", "-X", "enable.idempotence=true")
     assert_holds_what_was_sent(broker, topic)
-    assert stored.codecs(broker, topic, 0) == {stored.sent_by_librdkafka(broker, codec)}
+    assert stored.codecs(broker, topic, 0) == {codec}
     assert all(batch.producer_id >= 0 for batch in stored.batches(broker, topic, 0) or [])
 
 

@@ -17,7 +17,7 @@ def listed(scope: str) -> set[str]:
 
 
 @pytest.mark.settings
-@pytest.mark.parametrize("scope", ["Broker", "Topic"])
+@pytest.mark.parametrize("scope", ["Broker", "Topic", "Group"])
 def test_every_setting_of_kafka_is_in_the_table(scope: str) -> None:
     printed = subprocess.check_output([JAVA, "SettingNames"], text=True, env=JAVA_ENVIRONMENT)
     kafkas = set(re.findall(rf"^{scope} (.+)$", printed, re.MULTILINE))

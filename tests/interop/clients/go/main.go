@@ -59,9 +59,15 @@ type outcome struct {
 }
 
 func main() {
+	if len(os.Args) == 4 && members[os.Args[1]] != nil {
+		if err := serveAsMember(os.Args[1], os.Args[2], os.Args[3]); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	connect := map[string]func(string) (library, error){"franz-go": connectFranz, "sarama": connectSarama}
 	if len(os.Args) != 3 || connect[os.Args[1]] == nil {
-		log.Fatal("usage: go-adapter franz-go|sarama ADDRESS")
+		log.Fatal("usage: go-adapter franz-go|sarama ADDRESS [GROUP]")
 	}
 	client, err := connect[os.Args[1]](os.Args[2])
 	if err != nil {

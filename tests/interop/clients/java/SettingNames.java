@@ -1,8 +1,9 @@
+import org.apache.kafka.coordinator.group.GroupConfig;
 import org.apache.kafka.server.config.AbstractKafkaConfig;
 import org.apache.kafka.server.config.QuotaConfig;
 import org.apache.kafka.storage.internals.log.LogConfig;
 
-/** Prints a line of "Broker NAME" or "Topic NAME" for every setting that Apache Kafka defines. */
+/** Prints a line of "Broker NAME", "Topic NAME" or "Group NAME" for every setting that Apache Kafka defines. */
 public final class SettingNames {
     private SettingNames() {}
 
@@ -10,5 +11,6 @@ public final class SettingNames {
         AbstractKafkaConfig.CONFIG_DEF.names().forEach(name -> System.out.println("Broker " + name));
         QuotaConfig.brokerQuotaConfigs().names().forEach(name -> System.out.println("Broker " + name));
         LogConfig.configDefCopy().names().forEach(name -> System.out.println("Topic " + name));
+        GroupConfig.configNames().forEach(name -> System.out.println("Group " + name));
     }
 }

@@ -34,7 +34,7 @@ pub(super) fn group(s: &mut Session, name: &str) -> Result<GroupId> {
         s.arrange(&find(s, 0, &[&id]))?;
         let described = s.arrange(&message!(DescribeGroupsRequest { groups: vec![id.clone()] }))?;
         let listed = s.arrange(&ListGroupsRequest::default())?;
-        Ok((described.groups[0].group_state == "Dead" && listed.error_code == 0).then_some(()))
+        Ok((*described.groups[0].group_state == *"Dead" && listed.error_code == 0).then_some(()))
     })?;
     Ok(id)
 }
