@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use madsim::time::{Instant, sleep};
-use ottla_client::{ConsumerConfig, ConsumerRecord, GroupConfig, GroupConsumer, GroupProtocol};
+use ottla_client::{ConsumerConfig, ConsumerRecord, GroupConfig, GroupConsumer, GroupProtocol, Resource, SettingChange};
 use ottla_wire::Offset;
 use tracing::debug;
 
@@ -38,7 +38,19 @@ impl Group {
     /// Never ends.
     pub(super) async fn run(self) {
         let seats = self.world.dice().range(1..=4);
-        join_all((0..seats).map(|seat| self.keep_seat_filled(seat))).await;
+        let members = join_all((0..seats).map(|seat| self.keep_seat_filled(seat)));
+        join(members, self.hasten_compaction()).await;
+    }
+
+    /// So that coordinators load logs that have been compacted.
+    async fn hasten_compaction(&self) {
+        let (admin, mut dice) = (self.world.client().await.admin(), self.world.dice());
+        let changes = [("max.compaction.lag.ms", 256..=4000), ("delete.retention.ms", 1..=1000)]
+            .map(|(name, ms)| SettingChange::Set(name.to_owned(), dice.scale(ms).to_string()));
+        let topic = Resource::Topic(Topic::OFFSETS.name());
+        while admin.alter_settings(&topic, &changes).await.is_err() {
+            sleep(Duration::from_millis(300)).await;
+        }
     }
 
     /// Waits until every record that there is now has been handled.

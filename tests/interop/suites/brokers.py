@@ -31,7 +31,7 @@ class Broker(ABC):
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self.settings = ["group.initial.rebalance.delay.ms=0"]
+        self.settings = ["group.initial.rebalance.delay.ms=0", "log.cleaner.backoff.ms=200"]
         self.data = directory / "data"
         self.log = directory / "log"
         self.port = 0

@@ -183,3 +183,22 @@ def test_an_idempotent_producer_outlives_a_restart(
     assert_holds(client, topic, before + after)
     producers = {batch.producer_id for batch in stored.batches(broker, topic, 0) or []}
     assert producers == {last.producer_id}
+
+
+def test_a_compacted_topic_is_read_past_what_has_gone(
+    client: Client, broker: Broker, topic: str
+) -> None:
+    create(client, broker, topic, {"cleanup.policy": "compact", "max.compaction.lag.ms": "1"})
+    sent = [one for one in records(range(40)) if one["partition"] == 0]
+    for one in sent:
+        one["key"] = "kept" if one["offset"] == 2 else str(one["offset"] % 3)
+    # Without idempotence no batch is remembered, so whole ones go.
+    for first in range(0, len(sent), 8):
+        produce(client, topic, sent[first : first + 8], "lz4", acks=1)
+    kept = [sent[2], *sent[-3:]]
+    wait_until(
+        "the topic is compacted",
+        lambda: sum(one.count for one in stored.batches(broker, topic, 0) or []) == len(kept),
+    )
+    assert client("consume", topic=topic, partition=0, offset=0, count=len(kept)) == kept
+    assert client("consume", topic=topic, partition=0, offset=20, count=3) == kept[1:]

@@ -100,6 +100,10 @@ impl Operation for CreatePartitions {
         check_new_partitions(self.topics.iter().filter_map(added))?;
         Ok(decide_each(image, self.topics, self.validate_only, |image, more| {
             let topic = image.topic(&more.topic).ok_or(ErrorCode::UnknownTopicOrPartition)?;
+            if topic_name::is_internal(&topic.name) {
+                let message = "An internal topic cannot grow, since each of its keys would move.";
+                return Err(ApiError::new(ErrorCode::InvalidPartitions, message));
+            }
             let assignments = more.check(image, topic)?;
             Ok((Record::PartitionsAdded { topic: topic.id, assignments }, ()))
         }))

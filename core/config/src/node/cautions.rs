@@ -22,6 +22,7 @@ const HAZARDS: &[Hazard] = &[
     Hazard { name: "flush.messages", weakens: is_above_one, how: UNSYNCED },
     Hazard { name: "log.flush.interval.messages", weakens: is_above_one, how: UNSYNCED },
     Hazard { name: "default.replication.factor", weakens: is_one, how: ONE_COPY },
+    Hazard { name: "offsets.topic.replication.factor", weakens: is_one, how: ONE_COPY },
     Hazard { name: "min.insync.replicas", weakens: is_one, how: ONE_COPY },
     Hazard { name: "unclean.leader.election.enable", weakens: is_true, how: UNCLEAN },
 ];

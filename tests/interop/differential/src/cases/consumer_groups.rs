@@ -9,12 +9,13 @@ use kafka_protocol::messages::{
 
 use super::commits::{commit, delete, delete_offsets, group, list};
 use crate::requests::{GROUP, SET, Topic, alter_incrementally, message, text};
-use crate::session::Session;
+use crate::session::{Session, poll};
 
 super::cases![
     ConsumerGroupHeartbeat: two_consumers,
     ConsumerGroupHeartbeat: bad_heartbeats,
     ConsumerGroupHeartbeat: a_static_consumer,
+    ConsumerGroupHeartbeat since 1: a_pattern,
     ConsumerGroupDescribe: two_consumers,
 ];
 
@@ -116,6 +117,20 @@ fn bad_heartbeats(s: &mut Session) -> Result<()> {
         s.ask("a bad pattern", &good().with_subscribed_topic_regex(Some(text("("))))?;
     }
     s.ask("no member id", &good().with_member_id(text("")))
+}
+
+/// Kafka matches a pattern in the background, so only the outcome is compared.
+fn a_pattern(s: &mut Session) -> Result<()> {
+    let (id, wanted) = (prompt_group(s)?, s.create("wanted-1", 2, &[])?);
+    s.create("wanted-1-not", 1, &[])?;
+    let request = join(&id, "a", &wanted)
+        .with_subscribed_topic_names(Some(Vec::new()))
+        .with_subscribed_topic_regex(Some(text(&s.absent(r"wanted-\d").name)));
+    let assignment = poll("an assignment", || {
+        Ok(s.arrange(&request)?.assignment.filter(|it| !it.topic_partitions.is_empty()))
+    })?;
+    s.note("its assignment", assignment);
+    Ok(())
 }
 
 fn a_static_consumer(s: &mut Session) -> Result<()> {
