@@ -84,11 +84,15 @@ impl Membership {
         config: &GroupConfig,
     ) -> Result<(), Error> {
         self.stop();
-        let standing = self.standing();
-        let outcome = match config.protocol {
-            GroupProtocol::Classic => classic::leave(coordinator, standing).await,
-            GroupProtocol::Consumer => incremental::leave(coordinator, standing).await,
+        let attempt = || async {
+            match config.protocol {
+                GroupProtocol::Classic => classic::leave(coordinator, self.standing()).await,
+                GroupProtocol::Consumer => incremental::leave(coordinator, self.standing()).await,
+            }
         };
+        // Once its session is over, it has left anyway.
+        let left = coordinator.cluster.retry(Error::is_retriable, attempt);
+        let outcome = until(self.runtime.sleep(self.session_timeout), left).await.unwrap_or(Ok(()));
         outcome.or_else(|error| if is_about_standing(&error) { Ok(()) } else { Err(error) })
     }
 

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use madsim::time::{Instant, sleep};
-use ottla_client::{ConsumerConfig, ConsumerRecord, GroupConfig, GroupConsumer, GroupProtocol, Resource, SettingChange};
+use ottla_client::{
+    ConsumerConfig, ConsumerRecord, GroupConfig, GroupConsumer, GroupProtocol, Resource,
+    SettingChange,
+};
 use ottla_wire::Offset;
 use tracing::debug;
 

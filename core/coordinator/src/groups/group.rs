@@ -33,6 +33,9 @@ pub(super) enum Members {
     Consumer(Box<Consumer>),
 }
 
+/// Tells whether any member reads a topic.
+type IsRead<'a> = Box<dyn Fn(&str) -> bool + 'a>;
+
 impl Group {
     pub(super) fn replay(&mut self, change: Change) {
         match (change, &mut self.members) {
@@ -72,8 +75,8 @@ impl Group {
         }
     }
 
-    /// Tells whether a member reads a topic. `None` if there is no telling.
-    pub(super) fn subscriptions(&self) -> Option<Box<dyn Fn(&str) -> bool + '_>> {
+    /// `None` if there is no telling.
+    pub(super) fn subscriptions(&self) -> Option<IsRead<'_>> {
         match &self.members {
             Members::Consumer(consumer) => Some(Box::new(|topic| consumer.subscribes_to(topic))),
             Members::Classic(classic) if classic.empty_since().is_none() => {

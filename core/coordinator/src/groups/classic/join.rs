@@ -30,7 +30,7 @@ impl Classic {
         let (id, instance) = (&*request.member_id, request.group_instance_id.as_deref());
         let predecessor =
             instance.and_then(|it| self.holder_of(it)).filter(|_| id.is_empty()).cloned();
-        if let Err(refusal) = self.check_join(turn, request, predecessor.as_deref().unwrap_or(id)) {
+        if let Some(refusal) = self.refusal(turn, request, predecessor.as_deref().unwrap_or(id)) {
             return reply.keep(refusal);
         }
         let mut member = Member::new(request, client.clone());
@@ -57,22 +57,21 @@ impl Classic {
         }
     }
 
-    fn check_join(
+    fn refusal(
         &self,
         turn: &Turn,
         request: &JoinGroupRequest,
         id: &str,
-    ) -> Result<(), JoinGroupResponse> {
+    ) -> Option<JoinGroupResponse> {
         let is_shared = |name: &str| self.members.values().all(|it| it.terms.supports(name));
         let fits_in = request.protocols.iter().any(|protocol| is_shared(&protocol.name))
             && !request.protocol_type.is_empty()
             && (self.phase == Phase::Empty || *self.protocol_type == *request.protocol_type);
         if self.members.len() >= turn.config.classic.max_size && !self.members.contains_key(id) {
-            Err(refuse_join("", ErrorCode::GroupMaxSizeReached))
-        } else if !fits_in {
-            Err(refuse_join(&request.member_id, ErrorCode::InconsistentGroupProtocol))
+            Some(refuse_join("", ErrorCode::GroupMaxSizeReached))
         } else {
-            Ok(())
+            (!fits_in)
+                .then(|| refuse_join(&request.member_id, ErrorCode::InconsistentGroupProtocol))
         }
     }
 
