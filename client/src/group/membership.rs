@@ -90,9 +90,7 @@ impl Membership {
                 GroupProtocol::Consumer => incremental::leave(coordinator, self.standing()).await,
             }
         };
-        // Once its session is over, it has left anyway.
-        let left = coordinator.cluster.retry(Error::is_retriable, attempt);
-        let outcome = until(self.runtime.sleep(self.session_timeout), left).await.unwrap_or(Ok(()));
+        let outcome = coordinator.cluster.retry(Error::is_retriable, attempt).await;
         outcome.or_else(|error| if is_about_standing(&error) { Ok(()) } else { Err(error) })
     }
 

@@ -89,7 +89,10 @@ impl<'a> Layers<'a> {
         let mut says: Vec<_> =
             names.iter().flat_map(|name| self.on_broker(BROKER.row(name))).collect();
         says.sort_by_key(|say| say.source as u8);
-        let own = self.own_say(setting).into_iter();
+        let is_its_own = names.is_empty() && matches!(self.own, Some(Own::Group(_)));
+        let default = setting.default.filter(|_| is_its_own);
+        let default = default.map(|text| Candidate { setting, text, source: Source::Default });
+        let own = self.own_say(setting).into_iter().chain(default);
         own.chain(says.into_iter().skip_while(|say| say.setting.name != names[0]))
     }
 

@@ -17,10 +17,6 @@ class Batch:
     producer_id: int
     raw: bytes
 
-    @property
-    def count(self) -> int:
-        return int.from_bytes(self.raw[57:61])
-
 
 def batches(broker: Broker, topic: str, partition: int) -> list[Batch] | None:
     """All of a small partition's batches, or None while the broker answers with an error."""

@@ -197,8 +197,7 @@ def test_a_compacted_topic_is_read_past_what_has_gone(
         produce(client, topic, sent[first : first + 8], "lz4", acks=1)
     kept = [sent[2], *sent[-3:]]
     wait_until(
-        "the topic is compacted",
-        lambda: sum(one.count for one in stored.batches(broker, topic, 0) or []) == len(kept),
+        "only the last of each key is left",
+        lambda: client("consume", topic=topic, partition=0, offset=0, count=len(kept)) == kept,
     )
-    assert client("consume", topic=topic, partition=0, offset=0, count=len(kept)) == kept
     assert client("consume", topic=topic, partition=0, offset=20, count=3) == kept[1:]

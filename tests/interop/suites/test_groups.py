@@ -66,8 +66,8 @@ class Member:
         assert self.process.returncode == 0
 
     def kill(self) -> None:
-        self.process.kill()
-        self.process.communicate()
+        with self.process:
+            self.process.kill()
 
 
 class Group:
@@ -78,14 +78,13 @@ class Group:
         create(nodes, name, [[1 + (one + step) % 3 for step in range(3)] for one in PARTITIONS])
         settings = {"enable.idempotence": True, "log_level": 0}
         self.producer = Producer({"bootstrap.servers": servers(nodes)} | settings)
-        self.admin = admin(nodes)
         self.members: list[Member] = []
         self.rounds = 0
 
     def join(self, kind: str) -> Member:
         command = [*MEMBERS[kind][1], servers(self.nodes), self.name]
         self.members.append(member := Member(command, self.directory / str(len(self.members))))
-        self.stack.callback(lambda: member.process.poll() is None and member.kill())
+        self.stack.callback(member.kill)
         return member
 
     def write_round(self) -> None:
@@ -115,7 +114,9 @@ class Group:
         self.write_until(f"{len(members)} members share the topic", is_shared)
 
     def is_committed(self) -> bool:
-        asked = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(self.name)])
+        # An admin client of librdkafka's never looks for a coordinator that has moved.
+        client = admin(self.nodes)
+        asked = client.list_consumer_group_offsets([ConsumerGroupTopicPartitions(self.name)])
         try:
             found = asked[self.name].result(PATIENCE_SECONDS).topic_partitions
         except KafkaException:
@@ -123,7 +124,8 @@ class Group:
         return [one.offset for one in found] == [self.rounds for _ in PARTITIONS]
 
     def coordinator(self) -> int:
-        described = self.admin.describe_consumer_groups([self.name])[self.name]
+        client = admin(self.nodes)
+        described = client.describe_consumer_groups([self.name])[self.name]
         return int(described.result(PATIENCE_SECONDS).coordinator.id)
 
     def assert_all_handled(self) -> None:

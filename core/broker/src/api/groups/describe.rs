@@ -93,7 +93,11 @@ pub(in crate::api) async fn consumer(
             }
             Ok(answer) => answer,
             Err(error) => consumer_group_describe_response::DescribedGroup::default()
-                .with_error_code(error.code()),
+                .with_error_code(error.code())
+                .with_error_message(
+                    (error == ErrorCode::GroupIdNotFound)
+                        .then_some("There is no such consumer group.".into()),
+                ),
         };
         answer.with_group_id(group)
     };

@@ -43,6 +43,7 @@ pub(in crate::api) async fn handle(
     let Coordinator { node_id, host, port, error_code, .. } = answer(request.key);
     FindCoordinatorResponse::default()
         .with_error_code(error_code)
+        .with_error_message((error_code == 0).then_some("NONE".into()))
         .with_node_id(node_id)
         .with_host(host)
         .with_port(port)

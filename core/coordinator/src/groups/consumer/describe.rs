@@ -1,5 +1,7 @@
 //! A consumer group as tools see it.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::messages::consumer_group_describe_response as reply;
 use ottla_cluster::Image;
 
@@ -26,6 +28,7 @@ impl Consumer {
 
     pub(in crate::groups) fn describe(&self, turn: &Turn) -> reply::DescribedGroup {
         let members = self.members.iter().map(|(id, Member { profile, target, tenure, .. })| {
+            let held = BTreeSet::from_iter(tenure.assigned.keys().chain(tenure.revoking.keys()));
             reply::Member::default()
                 .with_member_id(wire(id))
                 .with_instance_id(profile.instance.as_deref().map(wire))
@@ -39,7 +42,7 @@ impl Consumer {
                 .with_subscribed_topic_regex(Some(wire(
                     profile.pattern.as_deref().unwrap_or_default(),
                 )))
-                .with_assignment(named(turn.image(), group(tenure.assigned.keys())))
+                .with_assignment(named(turn.image(), group(held)))
                 .with_target_assignment(named(turn.image(), group(target)))
                 .with_member_type(profile.classic.is_none().into())
         });

@@ -67,6 +67,15 @@ impl Consumer {
         turn: &mut Turn,
         request: &ConsumerGroupHeartbeatRequest,
         client: Client,
+    ) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
+        self.take_heartbeat(turn, request, client).map_err(explain)
+    }
+
+    fn take_heartbeat(
+        &mut self,
+        turn: &mut Turn,
+        request: &ConsumerGroupHeartbeatRequest,
+        client: Client,
     ) -> Result<ConsumerGroupHeartbeatResponse, ErrorCode> {
         let (epoch, instance) = (request.member_epoch, request.instance_id.as_deref());
         let id: MemberId = match request.member_id.is_empty() {
@@ -99,7 +108,7 @@ impl Consumer {
         let tenure = &self.members[&id].tenure;
         // A member says everything again after an error, when it may have missed a reply.
         let says_all = request.rebalance_timeout_ms != -1 && owned.is_some();
-        let must_tell = says_all || epoch != before.epoch || tenure.assigned != before.assigned;
+        let must_tell = says_all || tenure.assigned != before.assigned;
         Ok(response
             .with_member_epoch(tenure.epoch)
             .with_heartbeat_interval_ms(turn.pace().heartbeat_interval.as_millis() as i32)
@@ -141,6 +150,18 @@ impl Consumer {
         }
         Ok(())
     }
+}
+
+fn explain(code: ErrorCode) -> ApiError {
+    let message = match code {
+        ErrorCode::UnknownMemberId => "The group has no such member; join it again.",
+        ErrorCode::FencedMemberEpoch => "The member has another epoch; give up all and join again.",
+        ErrorCode::FencedInstanceId => "Another member has taken over this group.instance.id.",
+        ErrorCode::UnreleasedInstanceId => "A live member has this group.instance.id already.",
+        ErrorCode::GroupMaxSizeReached => "The group has group.consumer.max.size members already.",
+        _ => return code.into(),
+    };
+    ApiError::new(code, message)
 }
 
 /// What a heartbeat leaves out has not changed.
