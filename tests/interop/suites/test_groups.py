@@ -114,7 +114,7 @@ class Group:
         self.write_until(f"{len(members)} members share the topic", is_shared)
 
     def is_committed(self) -> bool:
-        # An admin client of librdkafka's never looks for a coordinator that has moved.
+        # An admin client of librdkafka's keeps asking a coordinator that has moved.
         client = admin(self.nodes)
         asked = client.list_consumer_group_offsets([ConsumerGroupTopicPartitions(self.name)])
         try:
