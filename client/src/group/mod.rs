@@ -47,7 +47,7 @@ pub struct GroupConfig {
     /// The member gives out no record once it has not reached its coordinator for this long. With
     /// [`GroupProtocol::Consumer`], the group goes by the broker's setting, which must be no less.
     pub session_timeout: Duration,
-    /// How long the caller may take between two polls.
+    /// How long a rebalance waits for the caller's next poll, before it goes on without the member.
     pub max_poll_interval: Duration,
     /// How often a poll commits what earlier polls gave. With `None`, only the caller commits.
     pub auto_commit: Option<Duration>,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
+use madsim::task::spawn_local;
 use madsim::time::{Instant, sleep};
 use ottla_client::{
     ConsumerConfig, ConsumerRecord, GroupConfig, GroupConsumer, GroupProtocol, Resource,
@@ -12,7 +13,7 @@ use ottla_client::{
 use ottla_wire::Offset;
 use tracing::debug;
 
-use super::Reader;
+use super::{FIRST_TOPIC, Reader};
 use crate::history::{Event, GroupEvent, Partition, Topic};
 use crate::node::GROUP_SESSION;
 use crate::shared::Shared;
@@ -22,6 +23,8 @@ use crate::{Dice, World};
 pub(super) struct Group {
     world: World,
     topic: Topic,
+    /// Beside its own, perhaps one that may grow, or be deleted and made again. Nobody checks that.
+    topics: Vec<String>,
     protocols: Vec<GroupProtocol>,
     /// Then nobody knows what is committed.
     commits_unasked: bool,
@@ -35,7 +38,9 @@ impl Group {
         let mut dice = world.dice();
         let protocols = dice.pick(&[&[Classic][..], &[Consumer], &[Classic, Consumer]]).to_vec();
         let (commits_unasked, handled) = (dice.chance(0.3), Shared::default());
-        Group { world: world.clone(), topic, protocols, commits_unasked, handled }
+        let topics = [topic].into_iter().chain(dice.chance(0.3).then_some(FIRST_TOPIC));
+        let topics = topics.map(Topic::name).collect();
+        Group { world: world.clone(), topic, topics, protocols, commits_unasked, handled }
     }
 
     /// Never ends.
@@ -78,13 +83,17 @@ impl Group {
                 max_poll_interval: 2 * GROUP_SESSION,
                 auto_commit: self.commits_unasked.then(|| dice.millis(16..=500)),
                 consumer: ConsumerConfig { max_poll_records: 20, ..ConsumerConfig::default() },
-                ..GroupConfig::new("group", [self.topic.name()])
+                ..GroupConfig::new("group", &self.topics)
             };
             let retries = if self.commits_unasked { u32::MAX } else { 0 };
             let mut consumer = self.world.group_consumer(config, retries).await;
             self.serve(&mut consumer, &mut dice).await;
             if dice.chance(0.6) {
                 _ = consumer.close().await;
+            } else if dice.chance(0.3) {
+                // It hangs, and its heartbeats go on beside its successor's.
+                let hang = dice.millis(128..=2000);
+                spawn_local(async move { (sleep(hang).await, drop(consumer)) });
             }
             sleep(dice.millis(1..=500)).await;
         }
@@ -95,10 +104,15 @@ impl Group {
         let (member, end) = (self.world.next_writer_id(), Instant::now() + dice.millis(256..=8000));
         let mut positions = BTreeMap::new();
         while Instant::now() < end || self.world.is_healed() {
-            let records = consumer.poll(Duration::from_millis(200)).await.unwrap_or_else(|error| {
-                debug!("member {member} meets {error}");
-                Vec::new()
-            });
+            let mut records = match consumer.poll(Duration::from_millis(200)).await {
+                Ok(records) => records,
+                Err(error) => {
+                    debug!("member {member} meets {error}");
+                    sleep(Duration::from_millis(10)).await;
+                    continue;
+                }
+            };
+            records.retain(|record| *record.partition.topic == *self.topic.name());
             for run in records.chunk_by(|one, next| one.partition == next.partition) {
                 let tenure = consumer.tenure(&run[0].partition).expect("it has been given records");
                 positions
