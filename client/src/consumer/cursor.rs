@@ -51,6 +51,11 @@ impl Cursor {
         }
     }
 
+    /// It first checks that the log still has what was read in that epoch.
+    pub(super) fn after(self, last_epoch: Option<LeaderEpoch>) -> Self {
+        Self { last_epoch, ..self }
+    }
+
     pub(super) fn offset(&self) -> Option<Offset> {
         if let Seek::Offset(offset) = self.position { Some(offset) } else { None }
     }

@@ -112,6 +112,17 @@ impl Consumer {
         self.cursors.insert(partition.clone(), Cursor::new(partition, from));
     }
 
+    /// Goes on where another consumer stopped, whose last record was of this epoch.
+    pub(crate) fn resume(
+        &mut self,
+        partition: TopicPartition,
+        at: Offset,
+        epoch: Option<LeaderEpoch>,
+    ) {
+        self.cursors
+            .insert(partition.clone(), Cursor::new(partition, Seek::Offset(at)).after(epoch));
+    }
+
     pub fn unassign(&mut self, partition: &TopicPartition) {
         self.cursors.remove(partition);
     }

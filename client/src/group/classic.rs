@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -37,6 +37,8 @@ struct Member<'a> {
     membership: &'a Membership,
     coordinator: &'a Coordinator,
     config: &'a GroupConfig,
+    /// No rebalance had begun by then.
+    calm_at: Mutex<Option<Duration>>,
 }
 
 /// Joins, and ends when the member is no longer in the group.
@@ -45,7 +47,7 @@ pub(super) async fn stay(
     coordinator: &Coordinator,
     config: &GroupConfig,
 ) -> Result<Infallible, Error> {
-    let member = Member { membership, coordinator, config };
+    let member = Member { membership, coordinator, config, calm_at: Mutex::default() };
     loop {
         let Err(error) = member.serve_generation().await else { continue };
         match error.code() {
@@ -104,7 +106,7 @@ impl Member<'_> {
     }
 
     async fn join(&self) -> Result<JoinGroupResponse, Error> {
-        let Member { membership, coordinator, config } = self;
+        let Member { membership, coordinator, config, .. } = self;
         let topics = config.topics.iter().map(|name| name.clone().into()).collect();
         let protocol = JoinGroupRequestProtocol::default()
             .with_name(ASSIGNOR.into())
@@ -131,7 +133,7 @@ impl Member<'_> {
         assignments: Vec<SyncGroupRequestAssignment>,
         sizes: &Sizes,
     ) -> Result<bool, Error> {
-        let Member { membership, coordinator, config } = self;
+        let Member { membership, coordinator, config, .. } = self;
         let Standing { member, instance, epoch } = membership.standing();
         let request = SyncGroupRequest::default()
             .with_group_id(coordinator.group.clone())
@@ -155,7 +157,7 @@ impl Member<'_> {
 
     /// Says whether the generation goes on.
     async fn heartbeat(&self) -> Result<bool, Error> {
-        let Member { membership, coordinator, .. } = self;
+        let Member { membership, coordinator, config, calm_at } = self;
         let Standing { member, instance, epoch } = membership.standing();
         let request = HeartbeatRequest::default()
             .with_group_id(coordinator.group.clone())
@@ -165,12 +167,17 @@ impl Member<'_> {
         let attempt = || async {
             let sent_at = coordinator.cluster.runtime.now();
             let code = coordinator.call(&request, Duration::ZERO).await?.error_code;
-            if code == ErrorCode::RebalanceInProgress.code() {
-                return Ok(false);
+            let (goes_on, mut calm_at) =
+                (code != ErrorCode::RebalanceInProgress.code(), calm_at.lock().unwrap());
+            if goes_on {
+                coordinator.check(code, None)?;
+                *calm_at = Some(sent_at);
             }
-            coordinator.check(code, None)?;
-            membership.renew(sent_at);
-            Ok(true)
+            // A rebalance goes on without a member that takes too long to join.
+            if let Some(limit) = calm_at.map(|at| at + config.max_poll_interval) {
+                membership.renew(limit.min(sent_at + config.session_timeout));
+            }
+            Ok(goes_on)
         };
         coordinator.cluster.retry(Error::is_retriable, attempt).await
     }

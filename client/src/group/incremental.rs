@@ -46,7 +46,7 @@ pub(super) async fn stay(
         if let Some(assignment) = response.assignment {
             membership.set_share(resolve(coordinator, config, &mut names, assignment).await?);
         }
-        membership.renew(sent_at);
+        membership.renew(sent_at + config.session_timeout);
         membership.rest(Duration::from_millis(response.heartbeat_interval_ms.max(1) as u64)).await;
     }
 }

@@ -26,7 +26,6 @@ pub(super) struct Tenure {
 
 pub(super) struct Membership {
     runtime: Arc<dyn Runtime>,
-    session_timeout: Duration,
     state: Mutex<State>,
     share_changed: Notify,
     owned_changed: Notify,
@@ -56,15 +55,8 @@ struct State {
 impl Membership {
     pub(super) fn start(cluster: &Arc<Cluster>, config: &GroupConfig) -> Arc<Self> {
         let (state, share_changed, owned_changed, stopped) = Default::default();
-        let (runtime, session_timeout) = (cluster.runtime.clone(), config.session_timeout);
-        let membership = Arc::new(Self {
-            runtime,
-            session_timeout,
-            state,
-            share_changed,
-            owned_changed,
-            stopped,
-        });
+        let runtime = cluster.runtime.clone();
+        let membership = Arc::new(Self { runtime, state, share_changed, owned_changed, stopped });
         membership.state().standing.instance = config.instance_id.clone().map(StrBytes::from);
         let (own, config) = (membership.clone(), config.clone());
         let coordinator = Coordinator::new(cluster, &config.group_id);
@@ -103,10 +95,10 @@ impl Membership {
         (standing.member, standing.epoch) = (member, epoch);
     }
 
-    /// The coordinator has answered a request that was sent at this time.
-    pub(super) fn renew(&self, sent_at: Duration) {
+    /// The coordinator will keep the member until then.
+    pub(super) fn renew(&self, lease_end: Duration) {
         let was_over = !self.is_current();
-        self.state().lease_end = sent_at + self.session_timeout;
+        self.state().lease_end = lease_end;
         if was_over {
             self.share_changed.notify_waiters();
         }

@@ -9,7 +9,7 @@ mod incremental;
 mod membership;
 mod offsets;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,6 +34,9 @@ pub struct GroupConsumer {
     consumer: Consumer,
     /// What the caller has been given of each partition, if that is not committed yet.
     uncommitted: BTreeMap<TopicPartition, Position>,
+    /// Those that began by the reset policy. Where that put them is committed too, or a successor
+    /// would reset again and skip what came in between.
+    unanchored: BTreeSet<TopicPartition>,
     commit_at: Duration,
 }
 
@@ -88,6 +91,7 @@ impl GroupConsumer {
             coordinator: Coordinator::new(&cluster, &config.group_id),
             consumer: Consumer::new(cluster.clone(), config.consumer),
             uncommitted: BTreeMap::new(),
+            unanchored: BTreeSet::new(),
             commit_at: Duration::ZERO,
             cluster,
             config,
@@ -127,6 +131,12 @@ impl GroupConsumer {
 
     /// Commits all that polls have given.
     pub async fn commit(&mut self) -> Result<(), Error> {
+        self.unanchored.retain(|partition| {
+            let Some(offset) = self.consumer.position(partition) else { return true };
+            let start = Position { offset, leader_epoch: None };
+            self.uncommitted.entry(partition.clone()).or_insert(start);
+            false
+        });
         if !self.uncommitted.is_empty() {
             offsets::commit(&self.coordinator, &self.membership, &self.uncommitted).await?;
             self.uncommitted.clear();
@@ -162,6 +172,7 @@ impl GroupConsumer {
             for partition in revoked.keys() {
                 self.consumer.unassign(partition);
                 self.uncommitted.remove(partition);
+                self.unanchored.remove(partition);
             }
             self.membership.set_owned(owned.clone());
             committed?;
@@ -169,12 +180,15 @@ impl GroupConsumer {
         let new = Share::from_iter(share.into_iter().filter(|(it, _)| !owned.contains_key(it)));
         if !new.is_empty() {
             let starts = offsets::fetch(&self.coordinator, &new).await?;
-            let start = |partition: &TopicPartition| match starts.get(partition) {
-                Some(position) => Ok(Seek::Offset(position.offset)),
-                None => self.config.reset.ok_or(Error::NoOffset { partition: partition.clone() }),
-            };
-            let starts: Vec<_> = new.keys().map(start).collect::<Result<_, _>>()?;
-            new.keys().zip(starts).for_each(|(it, start)| self.consumer.assign(it.clone(), start));
+            for partition in new.keys().filter(|it| !starts.contains_key(it)).cloned() {
+                let Some(reset) = self.config.reset else {
+                    return Err(Error::NoOffset { partition });
+                };
+                self.reset(partition, reset);
+            }
+            for (partition, Position { offset, leader_epoch }) in starts {
+                self.consumer.resume(partition, offset, leader_epoch);
+            }
             owned.extend(new);
             self.membership.set_owned(owned);
         }
@@ -215,9 +229,14 @@ impl GroupConsumer {
             _ if error.code() == Some(ErrorCode::UnknownTopicOrPartition) => return Ok(()),
             _ => return Err(error),
         };
-        self.consumer.assign(partition.clone(), seek.ok_or_else(|| error.clone())?);
-        self.uncommitted.remove(partition);
+        self.reset(partition.clone(), seek.ok_or_else(|| error.clone())?);
         Ok(())
+    }
+
+    fn reset(&mut self, partition: TopicPartition, to: Seek) {
+        self.uncommitted.remove(&partition);
+        self.unanchored.extend((to != Seek::Earliest).then(|| partition.clone()));
+        self.consumer.assign(partition, to);
     }
 }
 

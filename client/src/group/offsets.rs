@@ -22,7 +22,7 @@ use crate::{ConsumerRecord, Error, TopicPartition};
 pub(super) struct Position {
     pub(super) offset: Offset,
     /// Of the record before it.
-    leader_epoch: Option<LeaderEpoch>,
+    pub(super) leader_epoch: Option<LeaderEpoch>,
 }
 
 pub(super) type Positions = BTreeMap<TopicPartition, Position>;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use ottla_cluster::Hello;
 use ottla_machine::sync::{Budget, Share};
 use ottla_machine::{Link, probe};
-use ottla_storage::{LogError, Read, ReadLimits, Records};
+use ottla_storage::{LogError, ReadLimits, Records};
 use ottla_wire::{BrokerId, LeaderEpoch, Offset, RunId};
 use rustc_hash::FxHashMap;
 
@@ -97,13 +97,18 @@ enum Verdict {
         epoch: LeaderEpoch,
         end: Offset,
     },
-    /// They have nothing in common that the leader still holds.
+    /// They have nothing in common that the leader still holds, or the follower can no longer learn
+    /// of every deletion.
     Strangers,
 }
 
-fn compare(leader: &Leader, tip: Option<(LeaderEpoch, Offset)>) -> Verdict {
-    let Some((last_epoch, followers_end)) = tip else { return Verdict::Strangers };
+fn compare(leader: &Leader, ask: Ask) -> Verdict {
+    let Some((last_epoch, followers_end)) = ask.tip else { return Verdict::Strangers };
     let log = leader.log();
+    // No tombstone waits for a replica that has been assigned away, and it may be assigned back.
+    if followers_end.max(ask.purged) < log.purged() {
+        return Verdict::Strangers;
+    }
     let (Some(epoch), next_start) = log.epochs().around(last_epoch) else {
         return Verdict::Strangers;
     };
@@ -122,7 +127,7 @@ impl Feed {
         let host = &self.link.replicas.host;
         let leader = host.roles_changed.until(|| self.find_leader(ask)).await;
         let leader = self.leader.get_or_init(|| leader);
-        let mut next = match compare(leader, ask.tip) {
+        let mut next = match compare(leader, ask) {
             Verdict::MatchesUpTo(end) => Some(end),
             Verdict::Strangers => None,
             Verdict::Diverged { epoch, end } => {
@@ -187,7 +192,7 @@ impl Feed {
         let base = if first.len > 0 { first.offsets.start.min(start) } else { start };
         let previous_epoch = log.epochs().at(base + -1);
         let producers = log.ledger().below(base);
-        self.send(ToFollower::Restart { base, previous_epoch, producers });
+        self.send(ToFollower::Restart { base, previous_epoch, producers, purged: log.purged() });
         Ok(base)
     }
 
@@ -254,8 +259,5 @@ impl Feed {
 
 async fn read(leader: &Leader, offset: Offset, max_bytes: usize) -> Result<Records, LogError> {
     let limits = ReadLimits { end: leader.log().end(), max_bytes, oversize_first: true };
-    match leader.log().read(offset, limits)? {
-        Read::Ready(records) => Ok(records),
-        Read::Started { records, .. } => records.await,
-    }
+    leader.log().read(offset, limits)?.finish().await
 }

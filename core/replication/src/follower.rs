@@ -22,7 +22,7 @@ pub(crate) struct Follower {
     log: Rc<Log>,
     epoch: LeaderEpoch,
     uplink: Rc<Uplink>,
-    /// The logs part below this one's start, so nothing in it is worth keeping.
+    /// The logs part below this one's start, or where it is compacted, so none of it can be kept.
     must_restart: bool,
 }
 
@@ -75,7 +75,12 @@ impl Follower {
     fn ask(&self) -> Ask {
         let last_epoch = self.log.epochs().latest().filter(|_| !self.must_restart);
         let tip = last_epoch.map(|epoch| (epoch, self.log.end()));
-        Ask { partition: self.log.partition(), leader_epoch: self.epoch, tip }
+        Ask {
+            partition: self.log.partition(),
+            leader_epoch: self.epoch,
+            tip,
+            purged: self.log.purged(),
+        }
     }
 
     /// Neither the leader's high watermark nor this log's progress means anything to the other
@@ -89,8 +94,9 @@ impl Follower {
                     self.truncate(epoch, end).await?;
                     return Err(End::Diverged);
                 }
-                Some((ToFollower::Restart { base, previous_epoch, producers }, _)) => {
+                Some((ToFollower::Restart { base, previous_epoch, producers, purged }, _)) => {
                     self.restart(base, previous_epoch, producers).await?;
+                    self.log.set_purged(purged);
                 }
                 Some((ToFollower::Records { high_watermark }, batches)) => {
                     self.append(batches).await?;
@@ -123,7 +129,12 @@ impl Follower {
     async fn truncate(&mut self, epoch: LeaderEpoch, leaders_end: Offset) -> Result<(), LogError> {
         let own_end = self.log.epochs().around(epoch).1.unwrap_or(self.log.end());
         let end = own_end.min(leaders_end);
-        if end < self.log.start() {
+        // What is given up may have superseded records that would now count again.
+        let compacted = match self.log.config().compaction {
+            Some(_) => self.log.watermark().max(self.log.cleaned()),
+            None => self.log.cleaned(),
+        };
+        if end < compacted.max(self.log.start()) {
             self.must_restart = true;
             return Ok(());
         }

@@ -45,6 +45,8 @@ pub(crate) struct Ask {
     pub(crate) leader_epoch: LeaderEpoch,
     /// The epoch of the follower's last record, and its log's end. `None` if it has nothing to keep.
     pub(crate) tip: Option<(LeaderEpoch, Offset)>,
+    /// Its log has no record that was deleted by a tombstone below this.
+    pub(crate) purged: Offset,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -52,7 +54,12 @@ pub(crate) enum ToFollower {
     /// The leader's greatest epoch that is not above the follower's, and its end. Nothing follows.
     Diverged { epoch: LeaderEpoch, end: Offset },
     /// The leader has nothing from before this offset but its producers' state.
-    Restart { base: Offset, previous_epoch: Option<LeaderEpoch>, producers: Producers },
+    Restart {
+        base: Offset,
+        previous_epoch: Option<LeaderEpoch>,
+        producers: Producers,
+        purged: Offset,
+    },
     /// The logs match, and whatever batches come with this are next.
     Records { high_watermark: Offset },
     /// Every replica has compacted its log this far.

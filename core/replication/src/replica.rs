@@ -133,6 +133,7 @@ impl Replica {
             end: log.end(),
             epochs: log.epochs().clone(),
             is_broken: log.is_broken(),
+            is_compacted: log.config().compaction.is_some(),
             leadership,
         }
     }

@@ -15,6 +15,7 @@ pub struct ReplicaView {
     pub epochs: Epochs,
     /// It is known to have lost records, or its directory has failed.
     pub is_broken: bool,
+    pub is_compacted: bool,
     pub leadership: Option<Leadership>,
 }
 

@@ -41,6 +41,8 @@ pub struct Records {
     pub offsets: Range<Offset>,
     /// Whether there is more to read below the end that was given.
     pub has_more: bool,
+    /// Compaction has left none of these batches a record.
+    pub is_hollow: bool,
 }
 
 pub enum Read {
@@ -60,6 +62,15 @@ pub(crate) struct Readers {
     bookmarks: RefCell<VecDeque<(Offset, Offset, u64)>>,
     /// So that a reader that retries does not fill the node's log.
     last_failure: Cell<Option<(Offset, u64)>>,
+}
+
+impl Read {
+    pub async fn finish(self) -> Result<Records, LogError> {
+        match self {
+            Read::Ready(records) => Ok(records),
+            Read::Started { records, .. } => records.await,
+        }
+    }
 }
 
 impl Readers {
@@ -102,14 +113,26 @@ impl<L: Ledger> Log<L> {
         self.start_read(offset, limits, false)
     }
 
+    /// Reads on until there is a committed record to show, since some clients never step past a
+    /// reply that has none.
+    pub async fn read_past_hollow(
+        self: &Rc<Self>,
+        mut records: Records,
+        limits: ReadLimits,
+    ) -> Result<Records, LogError> {
+        while records.is_hollow && records.has_more {
+            probe!("read passes what has been compacted away");
+            let limits = ReadLimits { end: limits.end.min(self.watermark()), ..limits };
+            records = self.read(records.offsets.end, limits)?.finish().await?;
+        }
+        Ok(records)
+    }
+
     /// The next batches, in memory, for the node's own use.
     pub async fn copy_from(self: &Rc<Self>, offset: Offset) -> Result<Bytes, LogError> {
         let max_bytes = WINDOW_BYTES as usize;
         let limits = ReadLimits { end: self.end(), max_bytes, oversize_first: true };
-        let records = match self.start_read(offset, limits, true)? {
-            Read::Ready(records) => records,
-            Read::Started { records, .. } => records.await?,
-        };
+        let records = self.start_read(offset, limits, true)?.finish().await?;
         let bytes = records.chunks.into_iter().map(|chunk| match chunk {
             Chunk::Bytes(bytes) => bytes,
             Chunk::File { .. } => unreachable!("a copy was asked for"),
@@ -208,9 +231,11 @@ async fn read_segment<L: Ledger>(
     let epochs = log.epochs().clone();
     let slack = log.config().index_interval_bytes + BATCH_HEADER_BYTES as u64;
     let window_bytes = (limits.max_bytes as u64 + slack).min(WINDOW_BYTES);
-    let reader = Reader { offset, limits, epochs, range: 0..0, base: offset, copy };
+    let reader =
+        Reader { offset, limits, epochs, range: 0..0, base: offset, is_hollow: true, copy };
     let scanned = stored.scan(&log, offset, window_bytes, reader).await?;
-    let Scanned { visitor: Reader { range, base, copy, .. }, cursor, is_damaged, file } = scanned;
+    let Scanned { visitor: Reader { range, base, is_hollow, copy, .. }, cursor, is_damaged, file } =
+        scanned;
     // What is whole before the damage is served, and the read that follows gets the error.
     let (Some(file), Expect::BaseOffset(next), false) = (file, cursor.next_batch, range.is_empty())
     else {
@@ -220,7 +245,7 @@ async fn read_segment<L: Ledger>(
     log.readers.move_bookmark(offset, (next, stored.base, range.end));
     let chunk = copy.map_or(Chunk::File { file, range }, |copy| Chunk::Bytes(copy.freeze()));
     let has_more = next < limits.end;
-    Ok(Records { len: chunk.len(), chunks: vec![chunk], offsets: base..next, has_more })
+    Ok(Records { len: chunk.len(), chunks: vec![chunk], offsets: base..next, has_more, is_hollow })
 }
 
 struct Reader {
@@ -229,6 +254,7 @@ struct Reader {
     epochs: Epochs,
     range: Range<u64>,
     base: Offset,
+    is_hollow: bool,
     copy: Option<BytesMut>,
 }
 
@@ -251,6 +277,7 @@ impl Visitor for Reader {
             (self.range.start, self.base) = (position, header.base_offset);
         }
         self.range.end = position + batch.len() as u64;
+        self.is_hollow &= header.record_count == 0;
         self.copy.iter_mut().for_each(|copy| copy.extend_from_slice(batch));
         ControlFlow::Continue(())
     }

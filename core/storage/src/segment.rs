@@ -130,6 +130,10 @@ impl Segment {
         self.first_append.map(|first| first.batch_timestamp.unwrap_or(first.at))
     }
 
+    pub(crate) fn has_tombstone_below(&self, offset: Offset) -> bool {
+        self.first_tombstone.is_some_and(|first| first < offset)
+    }
+
     /// The time from which retention counts.
     pub(crate) fn newest_time(&self) -> Timestamp {
         self.greatest.map_or(self.last_append_at, |greatest| greatest.timestamp)

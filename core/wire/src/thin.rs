@@ -74,7 +74,7 @@ fn walk(
             let keyed = Keyed {
                 offset: view.offset(header),
                 key: view.key,
-                is_tombstone: view.value.is_none(),
+                is_tombstone: view.key.is_some() && view.value.is_none(),
             };
             look(keyed, view.create_time(header), &before[..before.len() - rest.len()]);
         }

@@ -210,7 +210,10 @@ impl Ledger {
             let agrees = shared(view) >= view.high_watermark.min(self.log.end);
             self.require(agrees, "a replica differs below its high watermark", node, view);
         }
-        if let Some(old) = old.filter(|old| !old.is_broken) {
+        // A compacted log cannot always be mended from its end, and is then copied afresh.
+        let is_electable = self.assigned.electable().any(|it| it == node);
+        let starts_afresh = view.is_compacted && view.start == view.end && !is_electable;
+        if let Some(old) = old.filter(|old| !old.is_broken && !starts_afresh) {
             let keeps = shared(view) >= shared(old).min(old.high_watermark);
             self.require(keeps, "a committed record was truncated", node, view);
         }

@@ -51,6 +51,7 @@ pub(crate) struct Workload {
     used_names: BTreeSet<u16>,
     /// The least replication factor and minimum ISR that the operator asks for.
     min_copies: usize,
+    has_table: bool,
 }
 
 /// A topic's users. They work on through its deletion, and are gone before its name is used
@@ -109,6 +110,7 @@ impl Workload {
             topics_made,
             used_names,
             min_copies: if damages { 2 } else { 1 },
+            has_table: false,
         }
     }
 
@@ -131,8 +133,8 @@ impl Workload {
         }
         let has_group = self.theme.is_none() && self.dice.chance(0.35);
         let group = if has_group { Some(self.start_group().await) } else { None };
-        let has_table = self.theme.is_none() && self.dice.chance(0.35);
-        let table = has_table.then(|| spawn_local(table::keep_writing(self.world.clone())));
+        self.has_table = self.theme.is_none() && self.dice.chance(0.35);
+        let table = self.has_table.then(|| spawn_local(table::keep_writing(self.world.clone())));
         let mover = self.world.add_host().spawn(mover::keep_moving(self.world.clone()));
         while !self.world.is_healed() {
             self.operator.let_requests_land().await;
@@ -186,6 +188,8 @@ impl Workload {
                 let mut target = Vec::from_iter(self.world.brokers().iter().map(Node::id));
                 self.dice.shuffle(&mut target);
                 target.truncate(self.draw_replication_factor());
+                let partition =
+                    if self.has_table && self.dice.chance(0.3) { TABLE } else { partition };
                 _ = self.operator.reassign(partition, Some(&target)).await;
             }
             Chore::CancelReassignment => {

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use madsim::time::sleep;
-use ottla_client::{Acks, ProducerConfig};
+use ottla_client::{Acks, ProducerConfig, Resource, SettingChange};
 use ottla_sim::{Node, Shape, TABLE, TableWriter, World, audit_table, stored_rows};
 
 use crate::cluster::TIMING;
-use crate::cluster::{self, Cluster, brokers_with, wait_for};
+use crate::cluster::{self, Cluster, brokers_with, ids, wait_for};
 use crate::stage::play_seeds;
 
 /// Long enough for a few passes.
@@ -60,6 +60,46 @@ fn a_tombstone_stays_until_a_replica_that_was_away_has_compacted_past_it() {
             wait_for("the tombstone to go", || tombstones(node) == Some(Vec::new())).await;
         }
         audit_table(&cluster.world).await;
+    });
+}
+
+#[test]
+fn a_replica_that_was_assigned_away_and_back_while_down_brings_no_deleted_key_back() {
+    cluster::play(brokers_with(TIMING, eager()), async |cluster| {
+        let mut table = create(&cluster.world, Acks::All).await;
+        let [a, b, c] = &replicas(cluster).await;
+        write(&mut table, 7, false).await;
+        cluster.stop(&[c]).await;
+        write(&mut table, 7, true).await;
+        cluster.operator.reassign(TABLE, Some(&ids(&[a, b]))).await.unwrap();
+        wait_for("the tombstone to go", || tombstones(a) == Some(Vec::new())).await;
+
+        cluster.operator.reassign(TABLE, Some(&ids(&[a, b, c]))).await.unwrap();
+        cluster.start(&[c]).await;
+        cluster.world.at_rest().await;
+        audit_table(&cluster.world).await;
+    });
+}
+
+#[test]
+fn a_replica_that_gives_up_committed_records_gets_back_what_they_superseded() {
+    cluster::play(brokers_with(TIMING, eager()), async |cluster| {
+        let mut table = create(&cluster.world, Acks::All).await;
+        let [a, b, c] = &replicas(cluster).await;
+        let (admin, topic) = (cluster.world.client().await.admin(), TABLE.topic.name());
+        let changes = [SettingChange::Set("unclean.leader.election.enable".into(), "true".into())];
+        admin.alter_settings(&Resource::Topic(topic), &changes).await.unwrap();
+        write(&mut table, 7, false).await;
+        cluster.stop(&[c]).await;
+        write(&mut table, 7, true).await;
+        wait_for("the value to go", || tombstones(a) == Some(vec![true])).await;
+
+        cluster.stop(&[b, a]).await;
+        cluster.start(&[c]).await;
+        let leader = || cluster.world.image().topic(&TABLE.topic.name())?.partitions[0].leader;
+        wait_for("an unclean election", || leader() == Some(c.id())).await;
+        cluster.start(&[a, b]).await;
+        wait_for("the value to return", || tombstones(a) == Some(vec![false])).await;
     });
 }
 

@@ -7,7 +7,7 @@ use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::{GroupId, LeaveGroupRequest};
 use madsim::time::{Instant, sleep};
 use ottla_client::{
-    Acks, ErrorCode, GroupConfig, GroupConsumer, GroupProtocol, Offset, TopicPartition,
+    Acks, ErrorCode, GroupConfig, GroupConsumer, GroupProtocol, Offset, Seek, TopicPartition,
 };
 use ottla_sim::history::{Partition, Topic};
 use ottla_sim::{GROUP_SESSION, Node, Shape, World, demand};
@@ -137,6 +137,23 @@ fn a_live_group_moves_to_the_consumer_protocol_and_back() {
         poll_for(&mut [&mut old], GROUP_SESSION).await;
         assert_eq!(stage.world.times_reached("group downgraded"), 1);
         assert_eq!(old.assignment().len(), 4);
+    });
+}
+
+#[test]
+fn a_group_that_began_at_the_latest_record_misses_none_between_two_members() {
+    play(Shape::default(), async |stage| {
+        stage.create_topic(1, &[]).await;
+        stage.write(partition(0), 3).await;
+        let config = GroupConfig::new(GROUP, [TOPIC.name()]);
+        let config = GroupConfig { reset: Some(Seek::Latest), ..config };
+        let mut first = stage.world.group_consumer(config.clone(), u32::MAX).await;
+        poll_for(&mut [&mut first], GROUP_SESSION).await;
+        first.close().await.unwrap();
+
+        stage.write(partition(0), 1).await;
+        let mut second = stage.world.group_consumer(config, u32::MAX).await;
+        assert_eq!(next_records(&mut second).await, [Offset(3)]);
     });
 }
 

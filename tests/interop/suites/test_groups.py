@@ -16,9 +16,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+import stored
 from adapters import COMMANDS, JAVA, JAVA_ENVIRONMENT, TOOLS
-from brokers import PATIENCE_SECONDS, ROOT, three_running, wait_until
+from brokers import PATIENCE_SECONDS, ROOT, Broker, three_running, wait_until
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, Producer
+from confluent_kafka.admin import AdminClient, NewTopic
 from test_cluster import Nodes, admin, ask, create, servers, wait_until_in_sync
 
 CLIENTS = ROOT / "tests/interop/clients"
@@ -169,6 +171,27 @@ def test_members_take_over_from_each_other(group: Group, kind: str) -> None:
     successor = group.join(kind)
     wait_until("the successor has read", lambda: len(successor.handled()) >= len(PARTITIONS))
     assert sorted(successor.handled()) == [(one, group.rounds - 1) for one in PARTITIONS]
+
+
+@pytest.mark.kafkajs
+def test_kafkajs_reads_past_segments_that_compaction_has_emptied(
+    broker: Broker, topic: str, tmp_path: Path
+) -> None:
+    client = AdminClient({"bootstrap.servers": broker.address})
+    settings = {"cleanup.policy": "compact", "segment.bytes": str(1 << 20)}
+    client.create_topics([NewTopic(topic, 1, config=settings)])[topic].result(PATIENCE_SECONDS)
+    producer = Producer({"bootstrap.servers": broker.address})
+    keys = ["first", *["hot"] * 35, "last"]
+    for key in keys:
+        producer.produce(topic, bytes(100_000), key)
+        assert producer.flush(PATIENCE_SECONDS) == 0
+    wait_until("it is compacted", lambda: len(stored.batches(broker, topic, 0) or keys) < 5)
+
+    member = Member([*MEMBERS["kafkajs"][1], broker.address, topic], tmp_path / "output")
+    try:
+        wait_until("it has read the last", lambda: (0, len(keys) - 1) in member.handled())
+    finally:
+        member.kill()
 
 
 @pytest.mark.java

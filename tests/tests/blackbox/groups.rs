@@ -10,7 +10,7 @@ use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::{
     ConsumerGroupHeartbeatRequest, JoinGroupRequest, ListGroupsRequest, SyncGroupRequest, TopicName,
 };
-use ottla_tests::{Connection, Node, accepted, group_id, wait};
+use ottla_tests::{Connection, Node, accepted, group_id, refusal, wait};
 
 use crate::{TOPIC, node_with_topic};
 
@@ -27,6 +27,18 @@ fn ten_thousand_groups_keep_their_offsets_over_a_kill() -> Result<()> {
         Ok(())
     })?;
     assert_eq!(node.connect()?.call(&ListGroupsRequest::default(), 5)?.groups.len(), 10_000);
+    Ok(())
+}
+
+#[test]
+fn a_commit_that_would_write_far_more_than_it_sends_is_refused() -> Result<()> {
+    let (_node, mut broker) = node_with_topic(&[])?;
+    let group = "g".repeat(30_000);
+    broker.create_topic("wide", 300, &[])?;
+    broker.coordinator(&group)?;
+    let code = refusal(broker.commit(&group, "wide", &[1; 300]))?;
+    assert_eq!(code, ottla_wire::ErrorCode::InvalidCommitOffsetSize);
+    assert_eq!(broker.committed(&group)?, [0; 0]);
     Ok(())
 }
 

@@ -4,6 +4,7 @@ mod bad_input;
 mod broker_settings;
 mod clusters;
 mod groups;
+mod migration;
 mod protocol;
 mod refusals;
 mod replication;

@@ -77,7 +77,13 @@ impl Operation for CreateTopics {
         check_new_partitions(self.topics.iter().map(|topic| topic.layout.partitions()))?;
         Ok(decide_each(image, self.topics, self.validate_only, |image, topic| {
             let assignments = topic.check(image)?;
-            let NewTopic { name, settings, layout } = topic;
+            let NewTopic { name, mut settings, layout } = topic;
+            // Whoever creates it, retention must not take a quiet group's offsets.
+            if topic_name::is_internal(&name) {
+                for (name, value) in [("cleanup.policy", "compact"), ("flush.messages", "1")] {
+                    settings.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+                }
+            }
             let grows = matches!(layout, Layout::Counted { replication_factor: None, .. });
             let id = TopicId::from_random(io.random());
             let created = CreatedTopic {

@@ -84,9 +84,7 @@ impl GroupsConfig {
             return Err(given.error("group.consumer.heartbeat.interval.ms", flaw.to_owned()));
         }
         let settings = [
-            ("cleanup.policy", "compact".to_owned()),
             ("compression.type", "producer".to_owned()),
-            ("flush.messages", "1".to_owned()),
             ("segment.bytes", layers.text("offsets.topic.segment.bytes").unwrap_or_default()),
         ];
         Ok(GroupsConfig {

@@ -2,7 +2,8 @@
 
 pub(super) const ACCESS_CONTROL: &str = "Ottla has no access control yet";
 pub(super) const ALWAYS_JOINS: &str = "a controller always joins the quorum by itself";
-pub(super) const COMPACTION: &str = "Ottla sizes and paces its own compaction";
+pub(super) const COMPACTION: &str =
+    "Ottla sizes its own compaction, which is always on and never throttled";
 pub(super) const CORDON: &str = "Ottla places partitions in every data directory";
 pub(super) const ELECTS: &str = "Ottla elects a leader as soon as it can";
 pub(super) const GROUPS: &str = "Ottla's coordinator has no such limit or choice";

@@ -190,6 +190,7 @@ impl Group {
         self.empty_since().ok_or(ErrorCode::NonEmptyGroup)?;
         for place in Vec::from_iter(self.offsets.keys().cloned()) {
             self.commit(turn, Change::Offset(place, None));
+            turn.context.allow_a_break();
         }
         self.erase_members(turn);
         Ok(())
@@ -225,7 +226,6 @@ impl Group {
         Ok(())
     }
 
-    /// Its members may be between two steps, so they all join again.
     fn downgrade_if_all_are_classic(&mut self, turn: &mut Turn) {
         let Members::Consumer(consumer) = &self.members else { return };
         let Some(generation) = consumer.as_generation(turn).filter(|_| turn.config.downgrades)
@@ -237,7 +237,6 @@ impl Group {
         let mut classic = Classic::from(generation);
         classic.store(turn);
         classic.handle_resumed(turn);
-        classic.go_on(turn, true);
         self.members = Members::Classic(Box::new(classic));
     }
 }

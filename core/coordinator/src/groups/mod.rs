@@ -36,6 +36,9 @@ use crate::{Context, Machine};
 /// The protocol type of Kafka's consumers. Connect and others have their own, which are opaque.
 const CONSUMER: &str = "consumer";
 
+/// How many a member may offer. To find one that all share takes the square of that.
+const MAX_PROTOCOLS: usize = 32;
+
 pub struct Groups {
     config: Rc<GroupsConfig>,
     by_id: BTreeMap<Text, Group>,
@@ -120,6 +123,7 @@ impl Groups {
         let texts = request.protocols.iter().map(|it| &it.name).chain(&request.group_instance_id);
         let session = millis(request.session_timeout_ms);
         let checked = match self.config.classic.session_timeouts.contains(&session) {
+            true if request.protocols.len() > MAX_PROTOCOLS => Err(ErrorCode::InvalidRequest),
             true => check_lengths(texts.chain([&request.protocol_type, &request.member_id])),
             false => Err(ErrorCode::InvalidSessionTimeout),
         };

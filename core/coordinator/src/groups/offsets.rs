@@ -10,6 +10,12 @@ use super::group::{Group, Members};
 use super::record::{Change, Committed, TopicPartition};
 use super::turn::{Turn, own};
 
+/// Each record repeats the group's id, so a small request could otherwise write a great deal.
+const MAX_COMMIT_BYTES: usize = 8 << 20;
+
+/// About what a record takes beside the group's id and its metadata.
+const RECORD_BYTES: usize = 100;
+
 /// One partition of a commit.
 pub struct Commit {
     pub partition: PartitionId,
@@ -46,6 +52,10 @@ impl Group {
         (claim, knows_epochs): (Claim<'_>, bool),
         commits: &[Commit],
     ) -> Result<Vec<Result<(), ErrorCode>>, ErrorCode> {
+        let bytes = commits.iter().map(|it| RECORD_BYTES + turn.group.len() + it.metadata.len());
+        if bytes.sum::<usize>() > MAX_COMMIT_BYTES {
+            return Err(ErrorCode::InvalidCommitOffsetSize);
+        }
         let (exists, partitions) = (self.exists(), commits.iter().map(|commit| commit.partition));
         match &mut self.members {
             Members::None if claim.generation < 0 => Ok(()),
@@ -108,6 +118,7 @@ impl Group {
         for place in expired {
             probe!("offset expires");
             self.commit(turn, Change::Offset(place, None));
+            turn.context.allow_a_break();
         }
         let has_just_left = |at: Timestamp| {
             turn.wall_clock().0 - at.0 < turn.config.retention_check_interval.as_millis() as i64

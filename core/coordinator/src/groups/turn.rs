@@ -30,8 +30,8 @@ pub struct Client {
 
 impl Turn<'_, '_> {
     pub(super) fn log(&mut self, change: &Change) {
-        let ((key, value), time) = (change.encode(self.group), self.wall_clock());
-        self.context.batch.push(time, Some(&key), value.as_deref(), &[]);
+        let (key, value) = change.encode(self.group);
+        self.context.push(&key, value.as_deref());
     }
 
     pub(super) fn image(&self) -> &Image {

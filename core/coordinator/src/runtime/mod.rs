@@ -16,7 +16,10 @@ use ottla_wire::{BatchBuilder, Compression, ErrorCode, PartitionId, Record};
 pub use self::coordinator::Coordinator;
 
 /// Where a batch is ended, if it may be.
-const BATCH_RECORDS: i32 = 1000;
+const BATCH_BYTES: usize = 128 << 10;
+
+/// Where it is ended anyway, since a follower must be able to copy it.
+const MAX_BATCH_BYTES: usize = 128 << 20;
 
 /// The state that one partition's records add up to.
 pub trait Machine: Sized + 'static {
@@ -40,16 +43,23 @@ pub trait Machine: Sized + 'static {
 pub struct Context<'a> {
     pub(crate) io: &'a Io,
     pub(crate) image: Arc<Image>,
-    pub(crate) batch: BatchBuilder,
+    batch: BatchBuilder,
     pub(crate) leader: &'a Leader,
 }
 
 impl Context<'_> {
     /// The records so far need not commit together with those that follow.
     pub(crate) fn allow_a_break(&mut self) {
-        if self.batch.record_count() >= BATCH_RECORDS {
+        if self.batch.uncompressed_len() >= BATCH_BYTES {
             self.append();
         }
+    }
+
+    pub(crate) fn push(&mut self, key: &[u8], value: Option<&[u8]>) {
+        if self.batch.uncompressed_len() >= MAX_BATCH_BYTES {
+            self.append();
+        }
+        self.batch.push(self.io.wall_clock(), Some(key), value, &[]);
     }
 
     fn append(&mut self) {
@@ -103,7 +113,8 @@ impl<M: Machine> Coordinators<M> {
         }
         let coordinator = Coordinator::new(leader, self.commit_timeout);
         let _flow = self.io.spawn_owned(coordinator.clone().run(self.config.clone()));
-        running.insert(partition, Running { coordinator: coordinator.clone(), _flow });
+        let old = running.insert(partition, Running { coordinator: coordinator.clone(), _flow });
+        old.inspect(|old| old.coordinator.wake_if_deposed());
         Ok(coordinator)
     }
 

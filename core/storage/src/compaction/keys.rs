@@ -42,7 +42,10 @@ impl Keys {
             is_full: false,
         };
         for segment in plan.segments.iter().filter(|segment| segment.end > plan.cleaned) {
-            keys = scan(log, segment, Cursor::new(0, segment.base), keys).await?.visitor;
+            let mut cursor = Cursor::new(0, segment.base);
+            while cursor.position < segment.len && !keys.is_full {
+                (keys, cursor) = scan(log, segment, cursor, keys).await?;
+            }
             if keys.is_full {
                 probe!("compaction has no room for all keys");
                 break;

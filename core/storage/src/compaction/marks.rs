@@ -11,6 +11,8 @@ pub(crate) struct Cleaned {
     marks: Vec<(Offset, Timestamp)>,
     /// How many swaps the log's segments have been through. It never falls.
     pub(crate) swaps: u64,
+    /// Below this, tombstones may have gone, and no record is left that one of those deleted.
+    pub(super) purged: Offset,
 }
 
 impl Cleaned {

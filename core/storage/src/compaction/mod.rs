@@ -4,8 +4,8 @@
 //! then writes each run of segments anew without the records that those supersede (`rewrite`), and
 //! puts the new segment in their place (`swap`). The work on batches is done off the shard's thread.
 //!
-//! Every offset stays covered by some batch, if only by an empty one. So reads, recovery and
-//! followers know nothing of compaction.
+//! Every offset stays covered by some batch, if only by an empty one. So reads and recovery check
+//! continuity as in any log.
 
 mod keys;
 mod marks;
@@ -13,18 +13,19 @@ mod rewrite;
 pub(crate) mod swap;
 
 use std::cell::Cell;
+use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::time::Duration;
 
 use ottla_config::CompactionConfig;
 use ottla_machine::{DiskError, DiskErrorKind, probe};
-use ottla_wire::{Offset, Timestamp};
+use ottla_wire::{BatchHeader, Offset, Timestamp};
 
 use self::keys::Keys;
 pub(crate) use self::marks::Cleaned;
 use crate::directory::{Directory, Offline};
 use crate::layout::SegmentFile;
-use crate::scan::{Cursor, Scan, Scanned, Visitor};
+use crate::scan::{Cursor, Interest, Scan, Visitor};
 use crate::segment::Segment;
 use crate::{Ledger, Log, checkpoint, relocation};
 
@@ -46,7 +47,7 @@ struct Plan {
     /// Sealed and committed, from the log's start on.
     segments: Vec<Segment>,
     cleaned: Offset,
-    /// Tombstones below this go.
+    /// Tombstones below this go. It is 0 unless there is one.
     purge_below: Offset,
 }
 
@@ -63,6 +64,19 @@ impl<L: Ledger> Log<L> {
     /// 3. It leads, and the key is back.
     pub fn set_peers_cleaned(&self, offset: Offset) {
         self.compaction.peers_cleaned.set(offset);
+    }
+
+    /// A log that ends below this may hold a record whose tombstone this one no longer has, unless
+    /// it has the same mark.
+    pub fn purged(&self) -> Offset {
+        self.contents.borrow().cleaned.purged
+    }
+
+    /// An empty log that is to be a copy of another takes that one's mark.
+    pub fn set_purged(self: &Rc<Self>, offset: Offset) {
+        if std::mem::replace(&mut self.contents.borrow_mut().cleaned.purged, offset) != offset {
+            checkpoint::handle_change(self);
+        }
     }
 
     /// How far this replica and all others are known to have compacted.
@@ -92,22 +106,25 @@ pub(crate) async fn run<L: Ledger>(
     directory: Rc<Directory<L>>,
     backoff: Duration,
 ) -> Result<(), Offline> {
+    let mut has_keys_left = false;
     loop {
-        directory.io.sleep(backoff).await;
+        if !std::mem::take(&mut has_keys_left) {
+            directory.io.sleep(backoff).await;
+        }
+        // One pass each, so that a busy log starves no other.
         for log in directory.logs() {
             directory.check_online()?;
-            while Rc::ptr_eq(&log.directory(), &directory)
+            if Rc::ptr_eq(&log.directory(), &directory)
                 && let Some(plan) = Plan::of(&log)
             {
                 log.compaction.is_running.set(true);
-                let outcome = pass(&log, plan).await;
+                match pass(&log, &plan).await {
+                    Ok(end) => has_keys_left |= plan.segments.iter().any(|it| it.end > end),
+                    Err(Halt) => probe!("compaction given up"),
+                }
                 swap::tidy(&log).await;
                 log.compaction.is_running.set(false);
                 log.notify();
-                if outcome.is_err() {
-                    probe!("compaction given up");
-                    break;
-                }
             }
         }
     }
@@ -142,38 +159,46 @@ impl Plan {
         let (dirty_bytes, all_bytes): (u64, u64) =
             (dirty().map(|it| it.len).sum(), ripe.iter().map(|it| it.len).sum());
         let purge_below = contents.cleaned.as_of(ago(tombstone_ms)).min(everywhere);
+        let purges = ripe.iter().any(|segment| segment.has_tombstone_below(purge_below));
         let is_worth_it = (dirty_bytes > 0
             && dirty_bytes as f64 >= min_dirty_ratio * all_bytes as f64)
             || dirty().any(|segment| is_overdue(segment))
-            || ripe
-                .iter()
-                .any(|segment| segment.first_tombstone.is_some_and(|it| it < purge_below));
+            || purges;
         is_worth_it.then(|| Plan {
             segments: ripe.into_iter().cloned().collect(),
             cleaned,
-            purge_below,
+            purge_below: if purges { purge_below } else { Offset(0) },
         })
     }
 }
 
-async fn pass<L: Ledger>(log: &Rc<Log<L>>, plan: Plan) -> Result<(), Halt> {
-    // From then on the journal has nothing for these segments, and their files are whole.
+/// Gives the offset up to which the log is then clean.
+async fn pass<L: Ledger>(log: &Rc<Log<L>>, plan: &Plan) -> Result<Offset, Halt> {
+    log.set_purged(log.purged().max(plan.purge_below));
+    // From then on that is durable, the journal has nothing for these segments, and their files are
+    // whole.
     log.directory().checkpoints.wait_for_next().await;
     probe!("compaction begins");
-    let mut keys = Keys::gather(log, &plan).await?;
+    let mut keys = Keys::gather(log, plan).await?;
     let end = keys.end();
     let mut rest = &plan.segments[..plan.segments.partition_point(|segment| segment.base < end)];
     let segment_bytes = log.config().segment_bytes;
     while !rest.is_empty() {
         let (run, segment);
         (run, rest) = rest.split_at(rewrite::run_len(rest, segment_bytes));
+        if let [only] = run
+            && end == plan.cleaned
+            && !only.has_tombstone_below(plan.purge_below)
+        {
+            continue;
+        }
         (segment, keys) = rewrite::run(log, run, keys, plan.purge_below).await?;
         swap::run(log, run, segment).await?;
     }
     probe!("log compacted");
     log.contents.borrow_mut().cleaned.note(end, log.io().wall_clock());
     checkpoint::handle_change(log);
-    Ok(())
+    Ok(end)
 }
 
 fn check<L: Ledger>(log: &Log<L>) -> Result<(), Halt> {
@@ -182,26 +207,44 @@ fn check<L: Ledger>(log: &Log<L>) -> Result<(), Halt> {
     is_free.then_some(()).ok_or(Halt)
 }
 
-/// Walks on through a segment, for as long as the visitor wants.
+/// Walks on through a segment for a [`Stint`], unless the visitor stops sooner.
 async fn scan<L: Ledger, V: Visitor>(
     log: &Rc<Log<L>>,
     segment: &Segment,
     from: Cursor,
     visitor: V,
-) -> Result<Scanned<V>, Halt> {
+) -> Result<(V, Cursor), Halt> {
     check(log)?;
     let (path, _in_use) = (SegmentFile::Log.path(&log.folder(), segment.base), log.hold());
     let window_bytes = log.directory().limits.write_bytes;
     let scan = Scan { path: path.as_path().into(), from, end: segment.len, window_bytes };
-    let cause = match scan.run(log.io().disk(), visitor).await {
+    let stint = Stint { visitor, bytes_left: 4 * window_bytes as usize };
+    let cause = match scan.run(log.io().disk(), stint).await {
         _ if segment.end <= log.start() => return Err(Halt),
-        Ok(scanned) if !scanned.is_damaged => return Ok(scanned),
+        Ok(scanned) if !scanned.is_damaged => return Ok((scanned.visitor.visitor, scanned.cursor)),
         Ok(scanned) => format!("{path:?} is damaged at byte {}", scanned.cursor.position),
         Err(error) => error.to_string(),
     };
     tracing::error!("{cause}; the partition is not compacted");
     log.handle_rot();
     Err(Halt)
+}
+
+/// So that a cut or a move, which waits for the pass to notice it, does not wait long.
+struct Stint<V> {
+    visitor: V,
+    bytes_left: usize,
+}
+
+impl<V: Visitor> Visitor for Stint<V> {
+    fn interest(&self, header: &BatchHeader) -> Interest {
+        if self.bytes_left == 0 { Interest::Stop } else { self.visitor.interest(header) }
+    }
+
+    fn read(&mut self, position: u64, header: &BatchHeader, batch: &[u8]) -> ControlFlow<()> {
+        self.bytes_left = self.bytes_left.saturating_sub(batch.len());
+        self.visitor.read(position, header, batch)
+    }
 }
 
 /// A pass does not wait for room, since it would keep the logs from having any.

@@ -69,8 +69,7 @@ pub(super) async fn run<L: Ledger>(
         let mut cursor = Cursor::new(0, old.base);
         rewriter.time = old.newest_time();
         while cursor.position < old.len {
-            let scanned = scan(log, old, cursor, rewriter).await?;
-            (rewriter, cursor) = (scanned.visitor, scanned.cursor);
+            (rewriter, cursor) = scan(log, old, cursor, rewriter).await?;
             if rewriter.unwritten.len() >= rewriter.write_bytes {
                 let (position, bytes) = rewriter.take_unwritten();
                 write(&paths[0], position, bytes).await?;

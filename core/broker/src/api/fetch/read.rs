@@ -167,6 +167,7 @@ impl Allowance {
                 self.is_untouched = false;
             }
         }
+        let log = log.clone();
         async move {
             let (verdict, read) = started?;
             let (diverging, preferred_replica) = match verdict {
@@ -174,10 +175,12 @@ impl Allowance {
                 Verdict::Diverged(epoch, end) => (Some((epoch, end)), None),
                 Verdict::Prefer(follower) => (None, Some(follower)),
             };
-            let records = match read {
-                Read::Ready(records) => records,
-                Read::Started { records, .. } => records.await.map_err(error_code)?,
-            };
+            let mut records = read.finish().await.map_err(error_code)?;
+            if records.is_hollow {
+                // Boxed, or every partition of every fetch would carry room for it.
+                let further = Box::pin(log.read_past_hollow(records, limits));
+                records = further.await.map_err(error_code)?;
+            }
             Ok(Fetched { route, high_watermark, log_start, diverging, preferred_replica, records })
         }
     }

@@ -55,8 +55,14 @@ pub(in crate::api) async fn handle(
 
 async fn fetch(
     call: &Call,
-    asked: OffsetFetchRequestGroup,
+    mut asked: OffsetFetchRequestGroup,
 ) -> Result<Vec<OffsetFetchResponseTopics>, ErrorCode> {
+    if let Some(topics) = &mut asked.topics {
+        let key = |topic: &OffsetFetchRequestTopics| (topic.name.clone(), topic.topic_id);
+        repeats::merge(topics, key, |first, again| {
+            first.partition_indexes.extend(again.partition_indexes);
+        });
+    }
     let (group, by_id) = (asked.group_id.clone(), call.version >= 10);
     call.ask_group(&group, async move |coordinator| {
         let OffsetFetchRequestGroup { group_id, member_id, member_epoch, topics, .. } = asked;

@@ -7,7 +7,7 @@ use ottla_machine::sync::Promise;
 use ottla_wire::ErrorCode;
 
 use super::member::Member;
-use super::{Classic, Phase, elect_protocol, refuse_join};
+use super::{Classic, Phase, refuse_join};
 use crate::groups::Join;
 use crate::groups::record::MemberId;
 use crate::groups::turn::{Turn, millis, own, wire};
@@ -18,6 +18,9 @@ const INVITES: i16 = 4;
 
 /// From this version on, a leader can be told that the assignment stands.
 const SKIPS_ASSIGNMENT: i16 = 9;
+
+/// The most that a group's members may say of themselves, since all of it is one record.
+const MAX_METADATA_BYTES: usize = 128 << 20;
 
 impl Classic {
     pub(in crate::groups) fn join(
@@ -67,7 +70,10 @@ impl Classic {
         let fits_in = request.protocols.iter().any(|protocol| is_shared(&protocol.name))
             && !request.protocol_type.is_empty()
             && (self.phase == Phase::Empty || *self.protocol_type == *request.protocol_type);
-        if self.members.len() >= turn.config.classic.max_size && !self.members.contains_key(id) {
+        let others = || self.members.iter().filter(|(other, _)| ***other != *id);
+        let said = others().flat_map(|(_, it)| &it.terms.protocols).map(|it| it.metadata.len());
+        let bytes: usize = said.chain(request.protocols.iter().map(|it| it.metadata.len())).sum();
+        if others().count() >= turn.config.classic.max_size || bytes > MAX_METADATA_BYTES {
             Some(refuse_join("", ErrorCode::GroupMaxSizeReached))
         } else {
             (!fits_in)
@@ -122,8 +128,7 @@ impl Classic {
         if old_leader.as_ref() == Some(old_id) {
             self.leader = Some(id.clone());
         }
-        let terms = Vec::from_iter(self.members.values().map(|member| &member.terms));
-        if !self.is_stable() || elect_protocol(&terms) != self.protocol {
+        if !self.is_stable() || self.elect_protocol() != self.protocol {
             return self.go_on(turn, true);
         }
         self.store(turn);

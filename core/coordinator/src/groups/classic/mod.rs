@@ -86,14 +86,15 @@ impl Classic {
     }
 
     pub(super) fn snapshot(&self) -> Generation {
-        let seats = self.members.iter().map(|(id, it)| it.seat(id, self.protocol.as_deref()));
+        let protocol = if self.is_stable() { self.protocol.clone() } else { self.elect_protocol() };
+        let seats = self.members.iter().map(|(id, it)| it.seat(id, protocol.as_deref()));
         Generation {
             protocol_type: self.protocol_type.clone(),
             number: self.generation,
-            protocol: self.protocol.clone(),
             leader: self.leader.clone(),
             since: self.since,
             members: seats.collect(),
+            protocol,
         }
     }
 
@@ -141,6 +142,10 @@ impl Classic {
             .with_protocol_type(wire(&self.protocol_type))
             .with_protocol_data(wire(protocol.unwrap_or_default()))
             .with_members(members.collect())
+    }
+
+    fn elect_protocol(&self) -> Option<Text> {
+        elect_protocol(&Vec::from_iter(self.members.values().map(|member| &member.terms)))
     }
 
     fn holder_of(&self, instance: &str) -> Option<&MemberId> {
@@ -200,6 +205,7 @@ impl Classic {
             }
         }
         if phase == Phase::Syncing && self.leader.as_deref() == Some(claim.member) {
+            self.members.values_mut().for_each(|member| member.assignment.clear());
             for share in &request.assignments {
                 if let Some(member) = self.members.get_mut(&*share.member_id) {
                     member.assignment = Bytes::copy_from_slice(&share.assignment);

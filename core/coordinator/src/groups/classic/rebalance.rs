@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use ottla_machine::probe;
 use ottla_wire::ErrorCode;
 
 use super::member::Member;
-use super::{Classic, Phase, elect_protocol, refuse_sync};
+use super::{Classic, Phase, refuse_sync};
 use crate::groups::record::MemberId;
 use crate::groups::turn::{Turn, millis};
 
@@ -19,6 +18,10 @@ impl Classic {
             *until = turn.deadline_in(timeout);
         }
         self.sync_deadline = self.sync_deadline.map(|_| turn.deadline_in(timeout));
+        // It was a consumer group, and may have partitions that no member has.
+        if self.is_stable() && self.leader.is_none() {
+            self.go_on(turn, true);
+        }
     }
 
     pub(in crate::groups) fn handle_deadline(&mut self, turn: &mut Turn) {
@@ -103,9 +106,8 @@ impl Classic {
             self.phase = Phase::Joining { until: turn.deadline_in(wait) };
             return;
         }
-        let terms = Vec::from_iter(self.members.values().map(|member| &member.terms));
         (self.generation, self.protocol, self.leader) =
-            (self.generation + 1, elect_protocol(&terms), leader);
+            (self.generation + 1, self.elect_protocol(), leader);
         if self.members.is_empty() {
             self.enter(turn, Phase::Empty);
             return self.store(turn);
@@ -114,7 +116,8 @@ impl Classic {
         self.sync_deadline = Some(turn.deadline_in(self.rebalance_timeout()));
         let mut replies = Vec::new();
         for (id, member) in &mut self.members {
-            (member.assignment, member.has_synced) = (Bytes::new(), false);
+            // It keeps its assignment until the leader sends another, since it may be reading on.
+            member.has_synced = false;
             replies.extend(member.joining.take().map(|reply| (id.clone(), reply)));
             member.renew(turn);
         }

@@ -49,7 +49,8 @@ impl Consumer {
         Some(group)
     }
 
-    /// What it would be as a classic group, if it has members and all of them are classic.
+    /// What it would be as a classic group, if it has members and all of them are classic. It has
+    /// no leader, so they all join again, and meanwhile may commit in the epoch that they know.
     pub(in crate::groups) fn as_generation(&self, turn: &Turn) -> Option<Generation> {
         let terms = self.members.values().map(|member| member.profile.classic.as_deref());
         let terms: Vec<_> = terms.collect::<Option<_>>()?;
@@ -66,8 +67,8 @@ impl Consumer {
         });
         Some(Generation {
             protocol_type: CONSUMER.into(),
-            number: self.epoch,
-            leader: self.members.keys().next().cloned(),
+            number: self.members.values().map(|member| member.tenure.epoch).max()?,
+            leader: None,
             since: turn.wall_clock(),
             members: seats.collect(),
             protocol: Some(protocol),
@@ -105,9 +106,7 @@ impl Consumer {
             }
             _ => self.check_room(turn, &id)?,
         }
-        let owned =
-            subscription.owned_partitions.iter().map(|it| (&**it.topic, &it.partitions[..]));
-        let owned = partitions(turn.image(), owned);
+        let owned = owned_partitions(turn.image(), &subscription);
         let (instance, rebalance_ms) = (instance.map(Into::into), request.rebalance_timeout_ms);
         let profile =
             Profile { instance, rebalance_ms, ..profile(&subscription, client.clone(), terms) };
@@ -218,7 +217,11 @@ fn convert(
     let owned = assignment.assigned_partitions.iter().map(|it| (&**it.topic, &it.partitions[..]));
     let target = partitions(image, owned);
     let assigned = target.iter().map(|id| (*id, epoch)).collect();
-    let tenure = Tenure { epoch, previous_epoch: epoch, assigned, ..Tenure::default() };
+    // A cooperative member may not have heard yet that it is to give some up.
+    let kept = &owned_partitions(image, &subscription) - &target;
+    let progress = if kept.is_empty() { Progress::Stable } else { Progress::Revoking };
+    let revoking = kept.into_iter().map(|id| (id, epoch)).collect();
+    let tenure = Tenure { epoch, previous_epoch: epoch, progress, assigned, revoking };
     let protocols = vec![Protocol { name, metadata: seat.subscription }];
     let terms = ClassicTerms { session_ms: seat.session_ms, protocols };
     let profile = Profile {
@@ -277,6 +280,11 @@ fn encode_assignment(image: &Image, terms: &ClassicTerms, tenure: &Tenure) -> By
     bytes.put_i16(version);
     assignment.encode(&mut bytes, version).expect("every version has these fields");
     bytes.into()
+}
+
+fn owned_partitions(image: &Image, subscription: &ConsumerProtocolSubscription) -> Share {
+    let owned = subscription.owned_partitions.iter();
+    partitions(image, owned.map(|it| (&**it.topic, &it.partitions[..])))
 }
 
 fn partitions<'a>(image: &Image, named: impl Iterator<Item = (&'a str, &'a [i32])>) -> Share {

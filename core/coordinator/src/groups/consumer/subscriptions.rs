@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ottla_cluster::{Image, Topic};
 use ottla_wire::{ApiError, ErrorCode, TopicId};
-use regex::{Regex, RegexBuilder};
+use regex_lite::{Regex, RegexBuilder};
 
 use super::assignors::Demand;
 use crate::codec::Text;
@@ -18,13 +18,32 @@ const MAX_COMPILED_BYTES: usize = 256 << 10;
 pub(super) struct Patterns(BTreeMap<Text, Option<Regex>>);
 
 /// A pattern must match a whole name. Like Kafka's, it has RE2's syntax, and takes linear time.
+/// Names are ASCII, and so are its classes: Unicode's can take a minute to compile.
 pub(super) fn compile(pattern: &str) -> Result<Regex, ApiError> {
     let build = |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_COMPILED_BYTES).build();
+    let pattern = &unquote(pattern);
     // Alone first, or an unbalanced bracket could reach outside the anchors.
     build(pattern).and_then(|_| build(&format!("^(?:{pattern})$"))).map_err(|error| {
         let message = format!("The pattern is not a valid regular expression: {error}");
         ApiError::new(ErrorCode::InvalidRegularExpression, message)
     })
+}
+
+/// Spells out RE2's `\Q...\E`, which is what Java's `Pattern.quote` gives.
+fn unquote(pattern: &str) -> String {
+    let (mut plain, mut chars) = (String::new(), pattern.chars());
+    while let Some(char) = chars.next() {
+        match (char, chars.as_str().strip_prefix('Q')) {
+            ('\\', Some(rest)) => {
+                let (quoted, rest) = rest.split_once(r"\E").unwrap_or((rest, ""));
+                plain += &regex_lite::escape(quoted);
+                chars = rest.chars();
+            }
+            ('\\', None) => plain.extend([char].into_iter().chain(chars.next())),
+            _ => plain.push(char),
+        }
+    }
+    plain
 }
 
 impl Patterns {
@@ -78,4 +97,25 @@ pub(super) fn hash(demands: &BTreeMap<TopicId, Demand>) -> i64 {
     };
     let partitions: i64 = demands.values().map(|demand| i64::from(demand.partitions)).sum();
     partitions << 32 | i64::from(demands.iter().fold(0, add))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(pattern: &str, name: &str) -> bool {
+        compile(pattern).unwrap().is_match(name)
+    }
+
+    #[test]
+    fn a_pattern_matches_whole_names() {
+        assert!(matches(r"orders-\w{8}|[\w.-]{200,249}", "orders-20270104"));
+        assert!(!matches("a|b", "ab") && compile("a)|(b").is_err());
+    }
+
+    #[test]
+    fn quoted_text_stands_for_itself() {
+        assert!(matches(r"\Qa.b\E.*", "a.b-1") && !matches(r"\Qa.b\E.*", "a-b-1"));
+        assert_eq!(unquote(r"\\Q.\Q."), r"\\Q.\.");
+    }
 }
