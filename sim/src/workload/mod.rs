@@ -134,7 +134,10 @@ impl Workload {
         let has_group = self.theme.is_none() && self.dice.chance(0.35);
         let group = if has_group { Some(self.start_group().await) } else { None };
         self.has_table = self.theme.is_none() && self.dice.chance(0.35);
-        let table = self.has_table.then(|| spawn_local(table::keep_writing(self.world.clone())));
+        let table = match self.has_table {
+            true => Some(table::start_writing(self.world.clone()).await),
+            false => None,
+        };
         let mover = self.world.add_host().spawn(mover::keep_moving(self.world.clone()));
         while !self.world.is_healed() {
             self.operator.let_requests_land().await;

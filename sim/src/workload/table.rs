@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures_util::future::join_all;
-use madsim::task::{JoinHandle, spawn};
+use madsim::task::{JoinHandle, spawn, spawn_local};
 use madsim::time::sleep;
 use ottla_client::{Producer, ProducerConfig, ProducerRecord};
 use ottla_wire::{Compression, Offset, Record, Records};
 
 use crate::history::{Description, Event, Partition, Table, TableEvent, Topic};
 use crate::time::demand_none;
-use crate::{Node, Operator, World};
+use crate::{Dice, Node, Operator, World};
 
 pub const TABLE: Partition = Partition { topic: Topic { number: 201, generation: 0 }, index: 0 };
 
@@ -61,7 +61,8 @@ impl TableWriter {
     }
 }
 
-pub(super) async fn keep_writing(world: World) {
+/// Creates the topic, and then writes until the faults are over.
+pub(super) async fn start_writing(world: World) -> JoinHandle<()> {
     let mut dice = world.dice();
     let settings = [
         ("internal.segment.bytes", dice.scale(1024..=8192).to_string()),
@@ -72,7 +73,11 @@ pub(super) async fn keep_writing(world: World) {
     ];
     let compression = dice.pick(&[Compression::None, Compression::None, Compression::Lz4]);
     let config = ProducerConfig { compression, ..Default::default() };
-    let mut writer = TableWriter::create(&world, &settings, config).await;
+    let writer = TableWriter::create(&world, &settings, config).await;
+    spawn_local(keep_writing(world, writer, dice))
+}
+
+async fn keep_writing(world: World, mut writer: TableWriter, mut dice: Dice) {
     let (keys, mut outcomes) = (dice.scale(4..=255) as u8, Vec::new());
     while !world.is_healed() {
         outcomes.push(writer.send(dice.range(0..keys), dice.chance(0.25)).await);
