@@ -35,7 +35,8 @@ pub(crate) struct Reader<'a> {
 
 /// A key begins with its record's type, and a value with its version.
 pub(crate) fn encode(prefix: i16, layout: Layout, field: &impl Field) -> Vec<u8> {
-    let mut writer = Writer { layout, bytes: prefix.to_be_bytes().into() };
+    let mut writer = Writer::new(layout);
+    writer.bytes.put_i16(prefix);
     field.put(&mut writer);
     writer.bytes
 }
@@ -70,12 +71,17 @@ macro_rules! fields {
 pub(crate) use fields;
 
 impl Writer {
+    /// With room for what a commit writes.
+    fn new(layout: Layout) -> Writer {
+        Writer { layout, bytes: Vec::with_capacity(128) }
+    }
+
     pub(crate) fn put_tag(&mut self, field: Option<&impl Field>) {
         match field {
             _ if self.layout == Layout::Fixed => {}
             None => self.bytes.push(0),
             Some(field) => {
-                let mut inner = Writer { layout: self.layout, bytes: Vec::new() };
+                let mut inner = Writer::new(self.layout);
                 field.put(&mut inner);
                 self.bytes.extend([1, 0]);
                 varint::put_unsigned(&mut self.bytes, inner.bytes.len() as u64);

@@ -40,7 +40,7 @@ pub enum Kind {
     /// The topics are not as the acknowledged changes left them.
     AdminChangeLost,
     ProducerIdReused,
-    /// A member of a group was given records after its successor was.
+    /// A member of a group was given records, or let commit, after its successor was given some.
     TwoOwners,
     /// A member began past a record that no member had been given.
     Unprocessed,

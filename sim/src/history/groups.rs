@@ -11,8 +11,10 @@ use super::{Anomaly, Event, History, Kind, Partition};
 pub enum GroupEvent {
     /// A poll gave these records. No two spells of ownership have the same tenure.
     Handled { tenure: (u32, u64), offsets: Range<Offset> },
-    /// A commit succeeded at its only try.
-    Committed(Offset),
+    /// A member is about to commit.
+    Committing { tenure: (u32, u64) },
+    /// That commit succeeded at its only try.
+    Committed { tenure: (u32, u64), offset: Offset },
     /// A commit may take effect at any later time.
     MayCommit(Offset),
 }
@@ -21,6 +23,8 @@ pub enum GroupEvent {
 struct Progress {
     /// In the order in which they began.
     tenures: Vec<(u32, u64)>,
+    /// Those who have begun a commit after their successor was given records.
+    zombies: BTreeSet<(u32, u64)>,
     handled_end: Offset,
     committed: Offset,
     doubtful: BTreeSet<Offset>,
@@ -45,7 +49,13 @@ pub(super) fn check(history: &History) -> Vec<Anomaly> {
 impl Progress {
     fn take(&mut self, event: &GroupEvent) -> Option<Kind> {
         match event {
-            GroupEvent::Committed(offset) => self.committed = *offset,
+            GroupEvent::Committing { tenure } => {
+                self.zombies.extend((self.tenures.last() != Some(tenure)).then_some(tenure));
+            }
+            GroupEvent::Committed { tenure, .. } if self.zombies.contains(tenure) => {
+                return Some(Kind::TwoOwners);
+            }
+            GroupEvent::Committed { offset, .. } => self.committed = *offset,
             GroupEvent::MayCommit(offset) => _ = self.doubtful.insert(*offset),
             GroupEvent::Handled { tenure, offsets } => {
                 let is_new = !self.tenures.contains(tenure);
@@ -76,6 +86,10 @@ mod tests {
         GroupEvent::Handled { tenure: (member, 0), offsets: Offset(from)..Offset(to) }
     }
 
+    fn committed(member: u32, offset: i64) -> GroupEvent {
+        GroupEvent::Committed { tenure: (member, 0), offset: Offset(offset) }
+    }
+
     fn judge(events: &[GroupEvent]) -> Option<Kind> {
         let mut progress = Progress::default();
         events.iter().find_map(|event| progress.take(event))
@@ -91,13 +105,21 @@ mod tests {
     }
 
     #[test]
+    fn a_commit_may_succeed_only_if_it_began_before_the_successor_did() {
+        let (first, second) = (handled(1, 0, 5), handled(2, 0, 5));
+        let begins = GroupEvent::Committing { tenure: (1, 0) };
+        assert_eq!(judge(&[first.clone(), begins.clone(), second.clone(), committed(1, 5)]), None);
+        assert_eq!(judge(&[first, second, begins, committed(1, 5)]), Some(Kind::TwoOwners));
+    }
+
+    #[test]
     fn a_successor_may_not_skip_a_record() {
         assert_eq!(judge(&[handled(1, 0, 5), handled(2, 6, 7)]), Some(Kind::Unprocessed));
     }
 
     #[test]
     fn a_successor_begins_before_a_commit_only_where_a_late_one_may_have_put_it() {
-        let (late, known) = (GroupEvent::MayCommit(Offset(2)), GroupEvent::Committed(Offset(5)));
+        let (late, known) = (GroupEvent::MayCommit(Offset(2)), committed(1, 5));
         assert_eq!(
             judge(&[handled(1, 0, 5), known.clone(), handled(2, 2, 7)]),
             Some(Kind::CommitLost)

@@ -252,10 +252,11 @@ pub(super) const EDITS: &[Edit] = &[
         within_seeds: 2000,
     },
     Edit {
-        name: "tombstone-purged-by-time-alone",
+        name: "tombstone-purged-without-asking-peers",
         path: "core/storage/src/compaction/mod.rs",
-        find: ".min(everywhere)",
-        replace: ".min(everywhere.max(cleaned))",
+        find: "log.set_purged(log.purged().max(plan.purge_below));",
+        replace: "let segments = plan.segments.clone();
+            let plan = &Plan { segments, purge_below: plan.cleaned, ..*plan };",
         nodes: 3,
         within_seeds: 2000,
     },

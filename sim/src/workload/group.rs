@@ -8,7 +8,7 @@ use madsim::task::spawn_local;
 use madsim::time::{Instant, sleep};
 use ottla_client::{
     ConsumerConfig, ConsumerRecord, GroupConfig, GroupConsumer, GroupProtocol, Resource,
-    SettingChange,
+    SettingChange, TopicPartition,
 };
 use ottla_wire::Offset;
 use tracing::debug;
@@ -31,6 +31,9 @@ pub(super) struct Group {
     /// How far each partition has been handled.
     handled: Shared<BTreeMap<i32, Offset>>,
 }
+
+/// What one member has handled and not committed, with the number of its tenure.
+type Positions = BTreeMap<TopicPartition, (u64, Offset)>;
 
 impl Group {
     pub(super) fn draw(world: &World, topic: Topic) -> Group {
@@ -102,7 +105,7 @@ impl Group {
     /// Ends after a while, unless the faults are over.
     async fn serve(&self, consumer: &mut GroupConsumer, dice: &mut Dice) {
         let (member, end) = (self.world.next_writer_id(), Instant::now() + dice.millis(256..=8000));
-        let mut positions = BTreeMap::new();
+        let mut positions = Positions::new();
         while Instant::now() < end || self.world.is_healed() {
             let mut records = match consumer.poll(Duration::from_millis(200)).await {
                 Ok(records) => records,
@@ -118,20 +121,30 @@ impl Group {
                 positions
                     .insert(run[0].partition.clone(), (tenure, self.handle((member, tenure), run)));
             }
-            if !self.world.is_healed() && dice.chance(0.01) {
-                sleep(dice.millis(128..=4000)).await;
+            let dawdles = !self.world.is_healed() && dice.chance(0.02);
+            if dawdles {
+                sleep(dice.millis(512..=4000)).await;
             }
             positions.retain(|partition, (tenure, _)| consumer.tenure(partition) == Some(*tenure));
-            if !self.commits_unasked && !positions.is_empty() && dice.chance(0.3) {
-                let is_committed = consumer.commit().await.is_ok();
-                for (partition, (_, offset)) in &positions {
-                    let event =
-                        if is_committed { GroupEvent::Committed } else { GroupEvent::MayCommit };
-                    self.record(partition.index, event(*offset));
-                }
-                positions.retain(|_, _| !is_committed);
+            if !self.commits_unasked && (dawdles || dice.chance(0.3)) {
+                self.commit(consumer, member, &mut positions).await;
             }
         }
+    }
+
+    async fn commit(&self, consumer: &mut GroupConsumer, member: u32, positions: &mut Positions) {
+        for (partition, &(tenure, _)) in &*positions {
+            self.record(partition.index, GroupEvent::Committing { tenure: (member, tenure) });
+        }
+        let is_committed = consumer.commit().await.is_ok();
+        for (partition, &(tenure, offset)) in &*positions {
+            let event = match is_committed {
+                true => GroupEvent::Committed { tenure: (member, tenure), offset },
+                false => GroupEvent::MayCommit(offset),
+            };
+            self.record(partition.index, event);
+        }
+        positions.retain(|_, _| !is_committed);
     }
 
     /// Gives the offset that follows them.

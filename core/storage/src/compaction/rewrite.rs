@@ -15,9 +15,6 @@ use crate::scan::{Cursor, Interest, Visitor};
 use crate::segment::Segment;
 use crate::{Epochs, Ledger, Log};
 
-/// It is synced after so many writes, so that no one sync keeps the disk from its commits.
-const WRITES_PER_SYNC: u64 = 16;
-
 struct Rewriter {
     keys: Keys,
     purge_below: Offset,
@@ -60,7 +57,8 @@ pub(super) async fn run<L: Ledger>(
         SegmentFile::ALL.map(|file| FilePath::from(swap::new_file(&log.folder(), number, file)));
     let write = async |path: &FilePath, position, bytes: Bytes| {
         let _in_use = log.hold().ok_or(Halt)?;
-        let is_synced = position / write_bytes % WRITES_PER_SYNC == WRITES_PER_SYNC - 1;
+        // Piece by piece, so that no one sync keeps the disk from its commits for long.
+        let is_synced = bytes.len() as u64 >= write_bytes;
         let mode = if is_synced { WriteMode::Synced } else { WriteMode::Cached };
         judge(log, disk.write(path.clone(), position, vec![bytes], mode).await)
     };
