@@ -134,11 +134,13 @@ impl Follower {
             Some(_) => self.log.watermark().max(self.log.cleaned()),
             None => self.log.cleaned(),
         };
+        if end >= self.log.start() {
+            self.warn_if_committed(end);
+        }
         if end < compacted.max(self.log.start()) {
             self.must_restart = true;
             return Ok(());
         }
-        self.warn_if_committed(end);
         self.log.cut(Cut::Truncate(end)).await
     }
 
@@ -149,7 +151,10 @@ impl Follower {
         ledger: Producers,
     ) -> Result<(), LogError> {
         if base > Offset(0) || self.log.end() > Offset(0) {
-            self.warn_if_committed(base.max(self.log.start()));
+            // A compacted log also starts afresh when its leader has all that counts.
+            if self.log.config().compaction.is_none() {
+                self.warn_if_committed(base.max(self.log.start()));
+            }
             self.log.cut(Cut::Restart { base, previous_epoch, ledger }).await?;
         }
         self.must_restart = false;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use madsim::time::sleep;
-use ottla_client::{Acks, ProducerConfig, Resource, SettingChange};
+use ottla_client::{Acks, ProducerConfig};
 use ottla_sim::{Node, Shape, TABLE, TableWriter, World, audit_table, stored_rows};
 
 use crate::cluster::TIMING;
@@ -18,7 +18,12 @@ fn eager() -> Shape {
 }
 
 async fn create(world: &World, acks: Acks) -> TableWriter {
+    create_with(world, acks, false).await
+}
+
+async fn create_with(world: &World, acks: Acks, elects_uncleanly: bool) -> TableWriter {
     let settings = [
+        ("unclean.leader.election.enable", if elects_uncleanly { "true" } else { "false" }),
         ("internal.segment.bytes", "1024"),
         ("delete.retention.ms", "0"),
         ("max.compaction.lag.ms", "200"),
@@ -84,11 +89,8 @@ fn a_replica_that_was_assigned_away_and_back_while_down_brings_no_deleted_key_ba
 #[test]
 fn a_replica_that_gives_up_committed_records_gets_back_what_they_superseded() {
     cluster::play(brokers_with(TIMING, eager()), async |cluster| {
-        let mut table = create(&cluster.world, Acks::All).await;
+        let mut table = create_with(&cluster.world, Acks::All, true).await;
         let [a, b, c] = &replicas(cluster).await;
-        let (admin, topic) = (cluster.world.client().await.admin(), TABLE.topic.name());
-        let changes = [SettingChange::Set("unclean.leader.election.enable".into(), "true".into())];
-        admin.alter_settings(&Resource::Topic(topic), &changes).await.unwrap();
         write(&mut table, 7, false).await;
         cluster.stop(&[c]).await;
         write(&mut table, 7, true).await;
