@@ -245,6 +245,16 @@ pub(crate) fn describe(mut records: Bytes, started_ms: i64) -> String {
     batches.concat()
 }
 
+/// The offset that follows the last of these whole batches.
+pub(crate) fn end(mut records: &[u8]) -> Option<i64> {
+    let mut end = None;
+    while let Some(mut length) = records.get(8..12) {
+        let batch = records.split_off(..12 + length.get_u32() as usize)?;
+        end = Some((&batch[..8]).get_i64() + i64::from(batch.get(23..27)?.get_i32()) + 1);
+    }
+    end
+}
+
 /// The time from which the cases count their timestamps: early enough not to pass for a broker's
 /// clock, and late enough that retention leaves the records alone.
 pub(crate) fn epoch_ms(started_ms: i64) -> i64 {

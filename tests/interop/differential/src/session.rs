@@ -138,10 +138,22 @@ impl<'a> Session<'a> {
         Ok(session_id)
     }
 
-    /// Records what a partition holds.
+    /// Records what a partition holds. A broker may give that in several pieces.
     pub(crate) fn read_back(&mut self, topic: &Topic, partition: i32) -> Result<()> {
         let step = format!("reading back {}-{partition}", topic.name.replace(&self.prefix, ""));
-        self.fetch(&step, &requests::fetch(&[(topic, partition, 0)])).map(drop)
+        let from = |offset| requests::fetch(&[(topic, partition, offset)]);
+        let mut reply = self.arrange(&from(0))?;
+        for whole in reply.responses.iter_mut().flat_map(|topic| &mut topic.partitions) {
+            while let Some(records) = whole.records.clone()
+                && let Some(end) = batch::end(&records).filter(|end| *end < whole.high_watermark)
+            {
+                let more = self.arrange(&from(end))?.responses.remove(0).partitions.remove(0);
+                let more = more.records.filter(|it| batch::end(it) > Some(end));
+                whole.records = Some([records, more.context("a fetch is empty")?].concat().into());
+            }
+        }
+        self.note(&step, readable(reply, self.broker.started_ms));
+        Ok(())
     }
 
     /// Sends a request that may wait, and leaves the session free to wake it.
