@@ -17,6 +17,7 @@ use crate::directory::{Directory, Offline};
 use crate::folder::LogId;
 use crate::journal::{self, MAX_ROUND_WEIGHT, Mark, Round};
 use crate::layout::SegmentFile;
+use crate::muster::Muster;
 use crate::tail::BATCH_OVERHEAD_BYTES;
 use crate::{Ledger, Log, write_behind};
 
@@ -37,6 +38,7 @@ pub(crate) struct Commits<L: Ledger> {
     marks: RefCell<BTreeMap<LogId, Mark>>,
     direct_syncs: Cell<usize>,
     has_work: Signal,
+    muster: Muster,
     is_writing: Cell<bool>,
     round_ended: Signal,
 }
@@ -59,6 +61,7 @@ impl<L: Ledger> Default for Commits<L> {
             marks: RefCell::default(),
             direct_syncs: Cell::new(0),
             has_work: Signal::default(),
+            muster: Muster::default(),
             is_writing: Cell::new(false),
             round_ended: Signal::default(),
         }
@@ -99,6 +102,7 @@ impl CommitState {
 
 pub(crate) fn handle_append<L: Ledger>(log: &Rc<Log<L>>, needs_sync: bool) {
     if needs_sync {
+        log.directory().commits.muster.handle_append();
         request(log);
     } else if let Some(interval) = log.config().flush_interval
         && !log.commit.has_flush_timer.replace(true)
@@ -184,6 +188,7 @@ pub(crate) async fn run<L: Ledger>(directory: Rc<Directory<L>>) -> Result<(), Of
         yield_now().await;
 
         let (round, members) = gather(&directory, marks_due.is_some_and(|due| due <= io.now()));
+        let (began, appends) = (io.now(), commits.muster.dismiss());
         if !round.is_empty() {
             marks_due = None;
             commits.is_writing.set(true);
@@ -192,6 +197,10 @@ pub(crate) async fn run<L: Ledger>(directory: Rc<Directory<L>>) -> Result<(), Of
             commits.round_ended.notify();
         }
         members.iter().for_each(|(log, end)| handle_committed(log, *end));
+        if !members.is_empty() {
+            drop(members);
+            commits.muster.wait(io, appends, io.now() - began).await;
+        }
     }
 }
 

@@ -34,6 +34,7 @@ mod layout;
 mod limits;
 mod log;
 mod meta_properties;
+mod muster;
 mod read;
 mod recovery;
 mod relocation;

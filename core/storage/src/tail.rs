@@ -138,8 +138,14 @@ impl Tail {
         Some(run)
     }
 
+    /// Nearly every offset that is asked for is among the last few, of what may be thousands.
     fn place_of(&self, offset: Offset) -> usize {
-        self.batches.partition_point(|held| held.batch.end <= offset)
+        const NEAR: usize = 4;
+        let is_before = |held: &Held| held.batch.end <= offset;
+        match self.batches.iter().rev().take(NEAR).position(is_before) {
+            Some(later) => self.batches.len() - later,
+            None => self.batches.partition_point(is_before),
+        }
     }
 
     fn advance_committed(&mut self) {
