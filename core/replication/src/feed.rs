@@ -97,24 +97,21 @@ enum Verdict {
         epoch: LeaderEpoch,
         end: Offset,
     },
-    /// They have nothing in common that the leader still holds, or the follower can no longer learn
-    /// of every deletion.
-    Strangers,
+    /// They agree below this offset, but on nothing that the leader still holds, or else the follower
+    /// can no longer learn of every deletion.
+    Strangers(Offset),
 }
 
 fn compare(leader: &Leader, ask: Ask) -> Verdict {
-    let Some((last_epoch, followers_end)) = ask.tip else { return Verdict::Strangers };
+    let Some((last_epoch, followers_end)) = ask.tip else { return Verdict::Strangers(Offset(0)) };
     let log = leader.log();
-    // No tombstone waits for a replica that has been assigned away, and it may be assigned back.
-    if followers_end.max(ask.purged) < log.purged() {
-        return Verdict::Strangers;
-    }
     let (Some(epoch), next_start) = log.epochs().around(last_epoch) else {
-        return Verdict::Strangers;
+        return Verdict::Strangers(Offset(0));
     };
     let end = next_start.unwrap_or(log.end());
-    if end.min(followers_end) < log.start() {
-        Verdict::Strangers
+    // No tombstone waits for a replica that has been assigned away, and it may be assigned back.
+    if end.min(followers_end) < log.start() || followers_end.max(ask.purged) < log.purged() {
+        Verdict::Strangers(end)
     } else if epoch == last_epoch && followers_end <= end {
         Verdict::MatchesUpTo(followers_end)
     } else {
@@ -127,9 +124,9 @@ impl Feed {
         let host = &self.link.replicas.host;
         let leader = host.roles_changed.until(|| self.find_leader(ask)).await;
         let leader = self.leader.get_or_init(|| leader);
-        let mut next = match compare(leader, ask) {
-            Verdict::MatchesUpTo(end) => Some(end),
-            Verdict::Strangers => None,
+        let (mut next, lost_from) = match compare(leader, ask) {
+            Verdict::MatchesUpTo(end) => (Some(end), Offset(i64::MAX)),
+            Verdict::Strangers(end) => (None, end),
             Verdict::Diverged { epoch, end } => {
                 probe!("follower has diverged");
                 return self.send(ToFollower::Diverged { epoch, end });
@@ -145,7 +142,7 @@ impl Feed {
                 self.send(ToFollower::AllCleaned(all_cleaned));
             }
             let step = match next {
-                None => self.restart(leader).await.map(Some),
+                None => self.restart(leader, lost_from).await.map(Some),
                 Some(offset) if offset < log.end() => {
                     told = Some(high_watermark);
                     self.send_from(leader, offset).await
@@ -182,7 +179,7 @@ impl Feed {
     }
 
     /// Has the follower begin with the batch that holds the log's start, and gives that one's base.
-    async fn restart(&self, leader: &Leader) -> Result<Offset, LogError> {
+    async fn restart(&self, leader: &Leader, lost_from: Offset) -> Result<Offset, LogError> {
         let (log, start) = (leader.log(), leader.log().start());
         let first = match start > Offset(0) && start < log.end() {
             true => read(leader, start, 0).await?,
@@ -192,7 +189,8 @@ impl Feed {
         let base = if first.len > 0 { first.offsets.start.min(start) } else { start };
         let previous_epoch = log.epochs().at(base + -1);
         let producers = log.ledger().below(base);
-        self.send(ToFollower::Restart { base, previous_epoch, producers, purged: log.purged() });
+        let (purged, lost_from) = (log.purged(), lost_from.max(base));
+        self.send(ToFollower::Restart { base, lost_from, previous_epoch, producers, purged });
         Ok(base)
     }
 

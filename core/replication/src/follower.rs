@@ -94,7 +94,14 @@ impl Follower {
                     self.truncate(epoch, end).await?;
                     return Err(End::Diverged);
                 }
-                Some((ToFollower::Restart { base, previous_epoch, producers, purged }, _)) => {
+                Some((
+                    ToFollower::Restart { base, lost_from, previous_epoch, producers, purged },
+                    _,
+                )) => {
+                    // If the restart is this log's own wish, what it loses has been told already.
+                    if !self.must_restart {
+                        self.warn_if_committed(lost_from.max(self.log.start()));
+                    }
                     self.restart(base, previous_epoch, producers).await?;
                     self.log.set_purged(purged);
                 }
@@ -134,9 +141,7 @@ impl Follower {
             Some(_) => self.log.watermark().max(self.log.cleaned()),
             None => self.log.cleaned(),
         };
-        if end >= self.log.start() {
-            self.warn_if_committed(end);
-        }
+        self.warn_if_committed(end.max(self.log.start()));
         if end < compacted.max(self.log.start()) {
             self.must_restart = true;
             return Ok(());
@@ -151,10 +156,6 @@ impl Follower {
         ledger: Producers,
     ) -> Result<(), LogError> {
         if base > Offset(0) || self.log.end() > Offset(0) {
-            // A compacted log also starts afresh when its leader has all that counts.
-            if self.log.config().compaction.is_none() {
-                self.warn_if_committed(base.max(self.log.start()));
-            }
             self.log.cut(Cut::Restart { base, previous_epoch, ledger }).await?;
         }
         self.must_restart = false;
@@ -174,18 +175,23 @@ impl Follower {
             }
             self.log.check_writable()?;
             let batch = batches.split_to(header.len);
-            if header.base_offset == self.log.end() {
-                self.log.append(&header, batch);
-            } else if header.record_count == 0 && header.producer.is_none() {
-                probe!("follower's log ends within what has been compacted away");
-                let (header, bytes) =
-                    filler(self.log.end()..header.next_offset(), header.leader_epoch);
-                self.log.append(&header, bytes.into());
-            } else {
-                self.must_restart = true;
-                return Err(End::Diverged);
+            match header.base_offset == self.log.end() {
+                true => self.log.append(&header, batch),
+                false => self.append_rest_of(&header)?,
             }
         }
+        Ok(())
+    }
+
+    /// Takes a batch within which this log ends. Only compaction makes one, and it has no records.
+    fn append_rest_of(&mut self, header: &BatchHeader) -> Result<(), End> {
+        if header.record_count > 0 || header.producer.is_some() {
+            self.must_restart = true;
+            return Err(End::Diverged);
+        }
+        probe!("follower's log ends within what has been compacted away");
+        let (header, bytes) = filler(self.log.end()..header.next_offset(), header.leader_epoch);
+        self.log.append(&header, bytes.into());
         Ok(())
     }
 

@@ -56,6 +56,8 @@ pub(crate) enum ToFollower {
     /// The leader has nothing from before this offset but its producers' state.
     Restart {
         base: Offset,
+        /// The follower's records from here on are not the leader's.
+        lost_from: Offset,
         previous_epoch: Option<LeaderEpoch>,
         producers: Producers,
         purged: Offset,
