@@ -18,7 +18,7 @@ pub enum TableEvent {
         serial: u32,
         offset: Offset,
     },
-    /// The keys that one replica has a value for, once every write has ended.
+    /// The keys that one replica, or a consumer, has a value for, once every write has ended.
     Held(Table),
 }
 

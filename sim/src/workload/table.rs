@@ -7,9 +7,12 @@ use bytes::{Buf, Bytes};
 use futures_util::future::join_all;
 use madsim::task::{JoinHandle, spawn, spawn_local};
 use madsim::time::sleep;
-use ottla_client::{Producer, ProducerConfig, ProducerRecord};
+use ottla_client::{
+    ConsumerConfig, Error, OffsetQuery, Producer, ProducerConfig, ProducerRecord, Seek,
+};
 use ottla_wire::{Compression, Offset, Record, Records};
 
+use super::reader::address;
 use crate::history::{Description, Event, Partition, Table, TableEvent, Topic};
 use crate::time::demand_none;
 use crate::{Dice, Node, Operator, World};
@@ -88,7 +91,8 @@ async fn keep_writing(world: World, mut writer: TableWriter, mut dice: Dice) {
     join_all(outcomes).await;
 }
 
-/// Waits until every replica's files are compacted to the end, and records what they hold.
+/// Waits until every replica's files are compacted to the end, and records what they hold and
+/// what a consumer reads.
 pub async fn audit_table(world: &World) {
     let Some(topic) = world.image().topic(&TABLE.topic.name()).cloned() else { return };
     // A write whose outcome is unknown may still be on its way.
@@ -98,6 +102,34 @@ pub async fn audit_table(world: &World) {
         let table = read(world, &node).expect("it has just been read");
         world.record(Event::Table { partition: TABLE, event: TableEvent::Held(table) });
     }
+    let table = loop {
+        match consume(world).await {
+            Ok(table) => break table,
+            Err(_) => sleep(Duration::from_millis(100)).await,
+        }
+    };
+    world.record(Event::Table { partition: TABLE, event: TableEvent::Held(table) });
+}
+
+/// What a consumer makes of the topic, in fetches so small that some find only what has gone.
+async fn consume(world: &World) -> Result<Table, Error> {
+    let (client, partition) = (world.client().await, address(TABLE));
+    let end = client.admin().list_offset(&partition, OffsetQuery::Latest).await?;
+    let max_partition_bytes = world.dice().scale(32..=4096) as i32;
+    let mut consumer =
+        client.consumer(ConsumerConfig { max_partition_bytes, ..Default::default() });
+    consumer.assign(partition.clone(), Seek::Offset(Offset(0)));
+    let mut table = Table::new();
+    while consumer.position(&partition) < end.map(|end| end.offset) {
+        for record in consumer.poll(Duration::from_millis(200)).await? {
+            let key = record.key.expect("a compacted topic takes no record without one")[0];
+            match record.value {
+                Some(mut value) => table.insert(key, (record.offset, value.get_u32())),
+                None => table.remove(&key),
+            };
+        }
+    }
+    Ok(table)
 }
 
 /// The records in a replica's files, and the offset at which those end.
