@@ -101,6 +101,10 @@ impl Cursor {
             Ok(route) if self.topic_id.is_some_and(|id| id != route.topic_id) => {
                 self.fail(Error::Recreated { partition: self.partition.clone() }, cluster);
             }
+            // A deposed leader lacks what its successor gave, and that would pass for a loss.
+            Ok(route) if route.leader_epoch.is_some_and(|epoch| Some(epoch) < self.last_epoch) => {
+                self.fail(Error::broker(&self.partition, ErrorCode::LeaderNotAvailable), cluster);
+            }
             Ok(route) => self.route = Some(route),
             Err(error) => self.fail(error, cluster),
         }

@@ -87,6 +87,16 @@ fn a_new_leader_is_read_from_only_if_it_has_what_was_read() {
 }
 
 #[test]
+fn a_leader_from_before_the_last_record_is_not_asked() {
+    let mut story = Story::at(5);
+    story.cursor = story.cursor.after(Some(LeaderEpoch(3)));
+    story.elect(2);
+    assert_eq!((story.cursor.route(), story.cursor.take_error()), (None, None));
+    story.elect(3);
+    assert!(story.cursor.route().is_some());
+}
+
+#[test]
 fn an_answer_from_before_a_seek_is_dropped() {
     let mut story = Story::at(0);
     story.cursor.await_answer(2);
