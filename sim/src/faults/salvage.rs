@@ -20,12 +20,12 @@ pub(super) async fn maim(
     if !is_sound || node.status() != Status::Serving {
         return false;
     }
-    node.stop().await;
+    let is_clean = node.stop_cleanly().await;
     let mut segments = node.segments(partition);
     let mut disk = node.disk();
     segments.retain(|path| disk.len_at_rest(path) > 0);
     drop(disk);
-    if segments.is_empty() || !node.has_stopped_cleanly() {
+    if segments.is_empty() || !is_clean {
         return false;
     }
     let path = dice.pick(&segments);

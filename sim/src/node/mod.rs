@@ -263,9 +263,13 @@ impl Node {
         self.state.lock().has_served
     }
 
-    /// Right after [`Node::stop`], whether nothing got in its way.
-    pub(crate) fn has_stopped_cleanly(&self) -> bool {
-        self.status() == Status::Down && !self.state.lock().lost_cache
+    /// Stops it, and says whether nothing got in its way, such as a disk that was full.
+    pub(crate) async fn stop_cleanly(&self) -> bool {
+        let path = Path::new(&Shape::directory(0)).join("journal/clean.stop");
+        let note = || self.disk().contents(&path).map(<[u8]>::to_vec);
+        let earlier = note();
+        self.stop().await;
+        self.status() == Status::Down && !self.state.lock().lost_cache && note() != earlier
     }
 
     fn handle_metadata_lost(&self) {

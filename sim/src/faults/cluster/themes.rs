@@ -15,7 +15,7 @@ use crate::network::Cuts;
 use crate::theme::Theme;
 use crate::time::{demand, pause, until};
 use crate::workload::FIRST_TOPIC;
-use crate::{Dice, Node, Operator};
+use crate::{Dice, Node, Operator, Status};
 
 /// How long a theme waits for each thing that it needs. Other faults may keep that from it.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -131,7 +131,9 @@ impl ClusterNemesis {
                 state.reports.len() == state.replicas.len()
                     && state.reports.values().any(|report| *report == LogReport::Damaged)
             };
-            partitions.find(|it| world.assigned(*it).is_some_and(waits))
+            // A restart may mend a log, and what its node last said stands until it is back.
+            let are_all_back = world.nodes().iter().all(|node| node.status() == Status::Serving);
+            partitions.find(|it| are_all_back && world.assigned(*it).is_some_and(waits))
         };
         loop {
             until(|| stuck().is_some() || world.witness().ailment().is_none()).await;
