@@ -90,20 +90,26 @@ impl Group {
             };
             let retries = if self.commits_unasked { u32::MAX } else { 0 };
             let mut consumer = self.world.group_consumer(config, retries).await;
-            self.serve(&mut consumer, &mut dice).await;
+            let (member, mut positions) = self.serve(&mut consumer, &mut dice).await;
             if dice.chance(0.6) {
                 _ = consumer.close().await;
-            } else if dice.chance(0.3) {
-                // It hangs, and its heartbeats go on beside its successor's.
-                let hang = dice.millis(128..=2000);
-                spawn_local(async move { (sleep(hang).await, drop(consumer)) });
+            } else if dice.chance(0.5) {
+                // It hangs while its heartbeats go on beside its successor's, and then commits.
+                let (hang, group) = (dice.millis(256..=6000), self.clone());
+                spawn_local(async move {
+                    sleep(hang).await;
+                    if !group.commits_unasked {
+                        group.commit(&mut consumer, member, &mut positions).await;
+                    }
+                });
             }
             sleep(dice.millis(1..=500)).await;
         }
     }
 
-    /// Ends after a while, unless the faults are over.
-    async fn serve(&self, consumer: &mut GroupConsumer, dice: &mut Dice) {
+    /// Ends after a while, unless the faults are over. Gives the member's number, and what it has
+    /// not committed.
+    async fn serve(&self, consumer: &mut GroupConsumer, dice: &mut Dice) -> (u32, Positions) {
         let (member, end) = (self.world.next_writer_id(), Instant::now() + dice.millis(256..=8000));
         let mut positions = Positions::new();
         while Instant::now() < end || self.world.is_healed() {
@@ -130,6 +136,7 @@ impl Group {
                 self.commit(consumer, member, &mut positions).await;
             }
         }
+        (member, positions)
     }
 
     async fn commit(&self, consumer: &mut GroupConsumer, member: u32, positions: &mut Positions) {
