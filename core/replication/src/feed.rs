@@ -109,13 +109,15 @@ fn compare(leader: &Leader, ask: Ask) -> Verdict {
         return Verdict::Strangers(Offset(0));
     };
     let end = next_start.unwrap_or(log.end());
-    // No tombstone waits for a replica that has been assigned away, and it may be assigned back.
-    if end.min(followers_end) < log.start() || followers_end.max(ask.purged) < log.purged() {
+    if end.min(followers_end) < log.start() {
         Verdict::Strangers(end)
-    } else if epoch == last_epoch && followers_end <= end {
-        Verdict::MatchesUpTo(followers_end)
-    } else {
+    } else if epoch != last_epoch || followers_end > end {
         Verdict::Diverged { epoch, end }
+    } else if followers_end.max(ask.purged) < log.purged() {
+        // No tombstone waits for a replica that has been assigned away, and it may be assigned back.
+        Verdict::Strangers(followers_end)
+    } else {
+        Verdict::MatchesUpTo(followers_end)
     }
 }
 

@@ -26,7 +26,7 @@ pub(crate) struct Muster {
     expected: Cell<usize>,
     is_complete: Signal,
     rest_rounds: Cell<u32>,
-    /// How long the next rest is. A wait that pays takes from it, and one that does not doubles it.
+    /// How long the next rest is. It falls with a wait that pays, and grows with one that does not.
     penalty_rounds: Cell<u32>,
 }
 

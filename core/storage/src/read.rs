@@ -208,6 +208,8 @@ fn read_tail<L: Ledger>(log: &Log<L>, offset: Offset, limits: ReadLimits) -> Rec
             break;
         }
         let base = if records.len == 0 { batch.base } else { records.offsets.start };
+        records.is_hollow = (records.len == 0 || records.is_hollow)
+            && BatchHeader::parse(&batch.bytes).is_ok_and(|header| header.record_count == 0);
         records.offsets = base..batch.end;
         records.len += batch.bytes.len();
         records.chunks.push(Chunk::Bytes(batch.bytes.clone()));

@@ -50,7 +50,7 @@ impl Consumer {
     }
 
     /// What it would be as a classic group, if it has members and all of them are classic. It has
-    /// no leader, so they all join again, and meanwhile may commit in the epoch that they know.
+    /// no leader, so they all join again, and meanwhile those in the latest epoch may commit.
     pub(in crate::groups) fn as_generation(&self, turn: &Turn) -> Option<Generation> {
         let terms = self.members.values().map(|member| member.profile.classic.as_deref());
         let terms: Vec<_> = terms.collect::<Option<_>>()?;
