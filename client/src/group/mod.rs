@@ -149,6 +149,11 @@ impl GroupConsumer {
         self.membership.owned().into_keys().collect()
     }
 
+    /// As [`Consumer::position`].
+    pub fn position(&self, partition: &TopicPartition) -> Option<Offset> {
+        self.consumer.position(partition)
+    }
+
     /// Changes whenever another member may have had the partition meanwhile. `None` if it does not
     /// read the partition.
     pub fn tenure(&self, partition: &TopicPartition) -> Option<u64> {

@@ -51,8 +51,13 @@ pub enum Acks {
 pub struct ProducerConfig {
     pub acks: Acks,
     /// Whether brokers can tell a retry from a new batch. It takes effect with [`Acks::All`] only.
-    /// Without it, a retry may store a batch twice, and a partition has one batch in flight.
+    /// Without it, a retry may store a batch twice.
     pub idempotent: bool,
+    /// How often a batch is sent again at most, within `delivery_timeout`.
+    pub retries: u32,
+    /// How many of a partition's batches may await their answers, from 1 to 5. With `None` that is
+    /// as many as keep their order: 5 with idempotence, and 1 without.
+    pub max_in_flight: Option<usize>,
     pub compression: Compression,
     /// How long a batch that is not full waits for more records.
     pub linger: Duration,
@@ -73,6 +78,8 @@ impl Default for ProducerConfig {
         Self {
             acks: Acks::All,
             idempotent: true,
+            retries: u32::MAX,
+            max_in_flight: None,
             compression: Compression::None,
             linger: Duration::from_millis(5),
             batch_bytes: 16 * 1024,

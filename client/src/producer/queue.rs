@@ -64,6 +64,7 @@ struct Batch {
     is_in_flight: bool,
     /// Whether an attempt has ended without showing that it stored nothing.
     is_in_doubt: bool,
+    retries_left: u32,
     created_at: Duration,
     room: OwnedSemaphorePermit,
     outcome: BatchOutcome,
@@ -108,7 +109,7 @@ impl Queue {
             batch.room.merge(room);
         } else {
             self.close_batch();
-            self.batches.push_back(Batch::new(BatchBuilder::new(config.compression), room, now()));
+            self.batches.push_back(Batch::new(config, room, now()));
         }
         let batch = self.batches.back_mut().expect("there is an open batch");
         let Content::Building(builder) = &mut batch.content else {
@@ -245,7 +246,9 @@ impl Queue {
                 if is_out_of_sequence {
                     // Behind a batch that is to be retried, the gap will close by itself.
                     self.sequence.is_broken |= is_oldest;
-                } else if !error.is_retriable() {
+                } else if error.is_retriable() && batch.retries_left > 0 {
+                    batch.retries_left -= 1;
+                } else {
                     self.sequence.is_broken |= batch.fail(error.clone());
                 }
                 if is_oldest || !is_out_of_sequence {
@@ -262,11 +265,12 @@ impl Queue {
         if self.sequence.is_broken {
             return None;
         }
-        let may_pipeline = config.idempotent && self.may_pipeline;
-        if !may_pipeline && self.has_in_flight() {
+        let in_order = if config.idempotent { MAX_IN_FLIGHT } else { 1 };
+        let most = if self.may_pipeline { config.max_in_flight.unwrap_or(in_order) } else { 1 };
+        let mut window = self.batches.iter().take(MAX_IN_FLIGHT);
+        if window.clone().filter(|batch| batch.is_in_flight).count() >= most.max(1) {
             return None;
         }
-        let mut window = self.batches.iter().take(MAX_IN_FLIGHT);
         window.position(|batch| batch.reply.is_some() && !batch.is_in_flight)
     }
 
@@ -304,15 +308,16 @@ impl Queue {
 }
 
 impl Batch {
-    fn new(builder: BatchBuilder, room: OwnedSemaphorePermit, now: Duration) -> Self {
+    fn new(config: &ProducerConfig, room: OwnedSemaphorePermit, now: Duration) -> Self {
         let (reply, outcome) = oneshot::channel();
         Self {
-            content: Content::Building(builder),
+            content: Content::Building(BatchBuilder::new(config.compression)),
             record_count: 0,
             is_closed: false,
             is_stamped: false,
             is_in_flight: false,
             is_in_doubt: false,
+            retries_left: config.retries,
             created_at: now,
             room,
             outcome: outcome.shared(),

@@ -18,7 +18,11 @@ struct Story {
 
 impl Story {
     fn with_batches(count: usize) -> Self {
-        let config = ProducerConfig { batch_bytes: 0, ..ProducerConfig::default() };
+        Self::configured(count, ProducerConfig::default())
+    }
+
+    fn configured(count: usize, config: ProducerConfig) -> Self {
+        let config = ProducerConfig { batch_bytes: 0, ..config };
         let (mut queue, room) =
             (Queue::new(TopicPartition::new("t", 0)), Arc::new(Semaphore::new(count)));
         let deliveries = (0..count as u64).map(|second| {
@@ -76,6 +80,25 @@ fn one_batch_goes_alone_and_then_five_at_a_time() {
     story.acknowledge(0);
     assert_eq!(story.send(), [(1, 0, 1), (2, 0, 2), (3, 0, 3), (4, 0, 4), (5, 0, 5)]);
     assert_eq!(story.room.available_permits(), 1);
+}
+
+#[test]
+fn no_more_batches_are_in_flight_than_was_asked() {
+    let config = ProducerConfig { max_in_flight: Some(2), ..ProducerConfig::default() };
+    let mut story = Story::configured(8, config);
+    story.send();
+    story.acknowledge(0);
+    assert_eq!(story.send(), [(1, 0, 1), (2, 0, 2)]);
+}
+
+#[test]
+fn a_batch_fails_once_its_retries_are_used_up() {
+    let mut story = Story::configured(1, ProducerConfig { retries: 1, ..Default::default() });
+    for fate in [None, Some(Fate::NotStored)] {
+        assert_eq!(story.send(), [(0, 0, 0)]);
+        story.answer(0, ErrorCode::NotEnoughReplicas);
+        assert_eq!(story.failure(0), fate);
+    }
 }
 
 #[test]
