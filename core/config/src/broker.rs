@@ -28,6 +28,11 @@ pub struct BrokerConfig {
     node: Arc<Overrides>,
 }
 
+/// The value in force on a broker that has these settings.
+pub fn broker_value(settings: &Overrides, name: &str) -> Option<String> {
+    Layers { node: settings, ..Layers::DEFAULTS }.text(name)
+}
+
 impl BrokerConfig {
     pub fn resolve(
         node: &NodeConfig,

@@ -21,18 +21,19 @@ mod value;
 use std::collections::BTreeMap;
 
 pub use alter::{Alteration, Edit, Scope, check_topic_overrides};
-pub use broker::BrokerConfig;
+pub use broker::{BrokerConfig, broker_value};
 pub use describe::{Description, Synonym};
 pub use layers::Source;
 pub use node::{
-    ClusterConfig, ConfigError, Founding, GroupsConfig, Host, InternalTopic, Listener, NodeConfig,
-    Pace, live_caution,
+    ClusterConfig, ConfigError, ElectionRules, Founding, GroupsConfig, Host, InternalTopic,
+    Listener, NodeConfig, Pace, Property, live_caution,
 };
 pub use reference::reference_page;
 pub use setting::{Kind, Origin, Setting, Support};
+pub use spelling::{find_broker_setting, find_topic_setting, misspelt};
 pub use table::{broker_settings, topic_settings};
 pub use topic::{CompactionConfig, ThrottledReplicas, TopicConfig};
-pub use value::Quoted;
+pub use value::{Quoted, Rejection};
 
 /// The settings that were set in one place, by name, as their text.
 pub type Overrides = BTreeMap<String, String>;

@@ -1,13 +1,31 @@
 //! Tells a slip of the pen from a name that Ottla has never heard of.
 
 use crate::setting::{Setting, Support};
-use crate::table::{BROKER, TOPIC, Table};
+use crate::table::{BROKER, TOPIC, Table, broker_key};
 use crate::value::Quoted;
 
 const TIME_UNITS: &[&str] = &[
     "ms", "millis", "s", "sec", "secs", "second", "seconds", "min", "mins", "minute", "minutes",
     "h", "hr", "hrs", "hour", "hours", "day", "days",
 ];
+
+/// The row of a broker's key, if it has one. A near miss is an error, with what was meant.
+pub fn find_broker_setting(key: &str) -> Result<Option<&'static Setting>, &'static str> {
+    let missing = || meant_for_broker(key).map_or(Ok(None), Err);
+    broker_key(key).map_or_else(missing, |setting| Ok(Some(setting)))
+}
+
+/// The same for a topic's.
+pub fn find_topic_setting(key: &str) -> Result<Option<&'static Setting>, &'static str> {
+    let missing = || meant_for(&TOPIC, key).map_or(Ok(None), Err);
+    TOPIC.get(key).map_or_else(missing, |setting| Ok(Some(setting)))
+}
+
+/// The name that a key is but for its case, its separators, and a slip or two.
+pub fn misspelt<'a>(key: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let key = normalise(key);
+    names.filter_map(|name| Some((slips(&key, name)?, name))).min().map(|(_, name)| name)
+}
 
 /// The broker setting that an unknown key was surely meant to be.
 pub(crate) fn meant_for_broker(key: &str) -> Option<&'static str> {
@@ -28,18 +46,17 @@ pub(crate) fn unknown(key: &str, resource: &str, meant: Option<&str>) -> String 
 }
 
 fn nearest(table: &Table, key: &str) -> Option<&'static str> {
-    let key = key.to_lowercase().replace(['_', '-'], ".");
+    let key = normalise(key);
     // `KAFKA_LOG_DIRS` and `KAFKA_CFG_LOG_DIRS` are how container images spell `log.dirs`.
     let bare =
         key.trim_start_matches('.').trim_start_matches("kafka.cfg.").trim_start_matches("kafka.");
-    let misspelt = table
-        .iter()
-        .filter_map(|setting| Some((slips(&key, setting.name)?, setting.name)))
-        .min()
-        .map(|(_, name)| name);
-    misspelt
+    misspelt(&key, table.iter().map(|setting| setting.name))
         .or_else(|| table.get(bare).map(|setting| setting.name))
         .or_else(|| table.iter().find(|setting| in_another_unit(bare, setting)).map(|s| s.name))
+}
+
+fn normalise(key: &str) -> String {
+    key.to_lowercase().replace(['_', '-'], ".")
 }
 
 /// How many slips make `key` of `name`, if they are few enough to be slips. Two of them turn a

@@ -55,7 +55,16 @@ pub enum ThrottledReplicas {
 
 impl TopicConfig {
     pub fn resolve(broker: &BrokerConfig, overrides: &Overrides) -> TopicConfig {
-        let layers = broker.layers(Some(Own::Topic(overrides)));
+        TopicConfig::read(broker.layers(Some(Own::Topic(overrides))))
+    }
+
+    /// On a broker of which only the settings are known.
+    pub fn under(broker: &Overrides, overrides: &Overrides) -> TopicConfig {
+        let own = Some(Own::Topic(overrides));
+        TopicConfig::read(Layers { own, node: broker, ..Layers::DEFAULTS })
+    }
+
+    fn read(layers: Layers<'_>) -> TopicConfig {
         let policy = layers.list("cleanup.policy");
         let deletes = policy.iter().any(|word| word == "delete");
         let compacts = policy.iter().any(|word| word == "compact");

@@ -16,7 +16,7 @@ pub(crate) enum Value {
 
 /// Why a setting cannot have a value. It reads on from the setting's name.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Rejection {
+pub enum Rejection {
     #[error("cannot be {value}: it takes {allowed}")]
     NotAllowed { value: Quoted, allowed: String },
     #[error("cannot be honoured, because {0}; remove it to run without")]
@@ -24,6 +24,11 @@ pub(crate) enum Rejection {
 }
 
 impl Setting {
+    /// Whether it may have this value.
+    pub fn admits(&self, text: &str) -> Result<(), Rejection> {
+        self.check(text).map(drop)
+    }
+
     /// Judges what a user wrote.
     pub(crate) fn check(&self, text: &str) -> Result<Value, Rejection> {
         let value = self.parse(text);

@@ -7,7 +7,7 @@ use ottla_machine::probe;
 use ottla_wire::{PartitionId, TopicId};
 
 use super::election::{self, Policy, PossibleLoss};
-use super::placement;
+use super::{kafka_rules, placement};
 use crate::{Image, Partition, Record, SettingsOwner, Topic};
 
 /// Partitions as an operation would have them, before the rules of election have had their say.
@@ -58,7 +58,8 @@ pub(super) fn draw(draft: &mut Image, node: &NodeConfig, decided: Vec<Record>) -
     let defaults = BrokerConfig::resolve(node, draft.cluster_settings(), &Overrides::new());
     for id in touched {
         let topic = draft.topic_by_id(id).expect("no operation edits a topic that it deletes");
-        let partitions = settle(draft, topic, &defaults, edits.remove(&id).unwrap_or_default());
+        let partitions =
+            settle(draft, topic, (node, &defaults), edits.remove(&id).unwrap_or_default());
         if !partitions.is_empty() {
             let record = Record::PartitionsChanged { topic: id, partitions };
             draft.replay(&record);
@@ -72,15 +73,17 @@ pub(super) fn draw(draft: &mut Image, node: &NodeConfig, decided: Vec<Record>) -
 fn settle(
     image: &Image,
     topic: &Topic,
-    defaults: &BrokerConfig,
+    (node, defaults): (&NodeConfig, &BrokerConfig),
     mut edited: BTreeMap<i32, Partition>,
 ) -> BTreeMap<i32, Partition> {
     let config = TopicConfig::resolve(defaults, &topic.settings);
     let min_isr = config.min_insync_replicas as usize;
-    let policy = Policy { min_isr, allows_unclean: config.unclean_election };
+    let (allows_unclean, rules) = (config.unclean_election, node.cluster.election_rules);
     let settled = (0..).zip(&topic.partitions).filter_map(|(index, old)| {
         let mut new = edited.remove(&index).unwrap_or_else(|| old.clone());
         grow(&mut new, image, topic.id.0.as_u128() as u32 as usize + index as usize);
+        let last_leader = kafka_rules::last_leader(old);
+        let policy = Policy { min_isr, allows_unclean, rules, last_leader };
         if let Some(loss) = election::settle(&mut new, image, policy) {
             warn_of(loss, &topic.name, index, &new);
         }

@@ -2,16 +2,21 @@
 
 use std::cmp::Reverse;
 
+use ottla_config::ElectionRules;
 use ottla_machine::probe;
 use ottla_wire::{BrokerId, LeaderEpoch, Offset};
 
+use super::kafka_rules;
 use crate::{Doubt, Image, LogReport, Partition, Standing};
 
-/// What a topic's settings ask.
+/// What the settings ask of one partition.
 #[derive(Clone, Copy)]
 pub(super) struct Policy {
     pub(super) min_isr: usize,
     pub(super) allows_unclean: bool,
+    pub(super) rules: ElectionRules,
+    /// Only Kafka's rules look at it.
+    pub(super) last_leader: Option<BrokerId>,
 }
 
 /// An election that may have given up committed records, with the new leader's log end if it is known.
@@ -43,7 +48,10 @@ fn apply_rules(partition: &mut Partition, image: &Image, policy: Policy) -> Opti
     if active >= partition.min_isr || has_heir {
         partition.leave_isr(|replica| !image.is_active(replica));
     }
-    let loss = elect(partition, image, policy);
+    let loss = match policy.rules {
+        ElectionRules::Ottla => elect(partition, image, policy),
+        _ => kafka_rules::elect(partition, image, policy),
+    };
 
     let Partition { isr, eligible, last_known, .. } = partition;
     let commits = isr.len() >= partition.min_isr;
@@ -75,6 +83,17 @@ fn finish_reassignment(partition: &mut Partition, policy: Policy) {
 }
 
 fn elect(partition: &mut Partition, image: &Image, policy: Policy) -> Option<PossibleLoss> {
+    if elect_electable(partition, image) {
+        return None;
+    }
+    match partition.replicas[..] {
+        [only] => elect_only_replica(partition, image, only),
+        _ => compare_logs(partition, image, policy),
+    }
+}
+
+/// Says whether the ISR or the eligible replicas had a leader to give.
+pub(super) fn elect_electable(partition: &mut Partition, image: &Image) -> bool {
     let best_of = |candidates: &[BrokerId]| {
         let up =
             partition.replicas.iter().filter(|id| candidates.contains(id) && image.is_up(**id));
@@ -85,15 +104,13 @@ fn elect(partition: &mut Partition, image: &Image, policy: Policy) -> Option<Pos
     } else if let Some(eligible) = best_of(&partition.eligible) {
         probe!("eligible replica elected");
         lead_alone(partition, eligible);
-    } else if let [only] = partition.replicas[..] {
-        return elect_only_replica(partition, image, only);
     } else {
-        return compare_logs(partition, image, policy);
+        return false;
     }
-    None
+    true
 }
 
-fn lead_alone(partition: &mut Partition, replica: BrokerId) {
+pub(super) fn lead_alone(partition: &mut Partition, replica: BrokerId) {
     (partition.leader, partition.isr) = (Some(replica), vec![replica]);
 }
 

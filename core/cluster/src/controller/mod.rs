@@ -3,6 +3,7 @@
 mod brokers;
 mod consequences;
 mod election;
+mod kafka_rules;
 mod leaders;
 mod log_start;
 mod operation;

@@ -36,6 +36,20 @@ pub struct ClusterConfig {
     pub controlled_shutdown: bool,
     /// Whether a consumer is sent to a replica in its own rack.
     pub reads_by_rack: bool,
+    /// No setting changes it. Only the simulator does, to imitate Kafka.
+    pub election_rules: ElectionRules,
+}
+
+/// Who leads a partition once its ISR is gone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ElectionRules {
+    /// An eligible replica, or else the greatest of enough logs.
+    #[default]
+    Ottla,
+    /// An eligible replica, or else the last leader. Kafka's, from 4.1.
+    EligibleOrLast,
+    /// The ISR's last member. Kafka's, without eligible leader replicas.
+    LastInSync,
 }
 
 /// When a blank node may found a cluster.
@@ -97,6 +111,7 @@ impl ClusterConfig {
             controlled_shutdown: layers.flag("controlled.shutdown.enable"),
             reads_by_rack: layers.text("replica.selector.class").as_deref()
                 == Some(RACK_AWARE_SELECTOR),
+            election_rules: ElectionRules::default(),
         })
     }
 }

@@ -2,17 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::io::Read;
 
-use java_properties::{LineContent, PropertiesIter};
-
-use super::ConfigError;
+use super::{ConfigError, Property};
 use crate::layers::Layers;
 use crate::setting::Support;
-use crate::value::Quoted;
 use crate::{Overrides, spelling, table};
-
-const COMMAND_LINE: &str = "--override";
 
 /// The known settings that were given, each with a value that its row allows.
 #[derive(Default)]
@@ -24,38 +18,22 @@ pub(super) struct Given {
     pub(super) names_zookeeper: bool,
 }
 
-struct Entry {
-    key: String,
-    text: String,
-    place: String,
-}
-
 impl Given {
     pub(super) fn read(
         file: Option<(&str, &[u8])>,
         overrides: &[String],
         warnings: &mut Vec<String>,
     ) -> Result<Given, ConfigError> {
-        let mut entries = BTreeMap::<String, Entry>::new();
-        for entry in
-            file.map(|(name, bytes)| read_file(name, bytes)).transpose()?.unwrap_or_default()
-        {
-            if let Some(earlier) = entries.get(&entry.key)
-                && earlier.text != entry.text
-            {
-                let (place, key) = (&entry.place, Quoted::new(&entry.key));
-                warnings.push(format!("{place}: {key} replaces its value at {}", earlier.place));
-            }
-            entries.insert(entry.key.clone(), entry);
-        }
+        let read = file.map(|(name, bytes)| Property::read_file(name, bytes, warnings));
+        let mut properties = read.transpose()?.unwrap_or_default();
         for argument in overrides {
-            let entry = read_override(argument)?;
-            entries.insert(entry.key.clone(), entry);
+            let property = Property::read_argument("--override", argument)?;
+            properties.insert(property.key.clone(), property);
         }
 
         let mut given = Given::default();
         let mut unused = BTreeMap::<&str, Vec<String>>::new();
-        for Entry { key, text, place } in entries.into_values() {
+        for Property { key, text, place } in properties.into_values() {
             let Some(setting) = table::broker_key(&key) else {
                 warnings.push(judge_unknown(&key, &place)?);
                 continue;
@@ -119,49 +97,6 @@ impl Given {
     pub(super) fn error(&self, name: &str, what: impl Display) -> ConfigError {
         ConfigError(self.remark(name, what))
     }
-}
-
-fn read_file(name: &str, bytes: &[u8]) -> Result<Vec<Entry>, ConfigError> {
-    let name = name.escape_debug();
-    let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
-    let lines: Vec<&str> = text.lines().collect();
-    // The parser drops a last line that ends in a backslash, unless another follows.
-    let input = text.as_bytes().chain(&b"\n"[..]);
-    let mut entries = Vec::new();
-    for line in PropertiesIter::new_with_encoding(input, encoding_rs::UTF_8) {
-        let line = match line {
-            Ok(line) => line,
-            Err(error) => {
-                let number = error.line_number().unwrap_or(1);
-                // Unlike Java, the parser reads escapes in comments, and trips on `# C:\users`.
-                if lines.get(number - 1).is_some_and(|line| line.trim().starts_with(['#', '!'])) {
-                    continue;
-                }
-                return Err(ConfigError(format!(
-                    "{name}:{number}: \\u must be followed by the four hex digits of a character; \
-                     write \\\\ for a backslash"
-                )));
-            }
-        };
-        let place = format!("{name}:{}", line.line_number());
-        if let LineContent::KVPair(key, text) = line.consume_content() {
-            if [&key, &text].iter().any(|part| part.contains([char::REPLACEMENT_CHARACTER, '\0'])) {
-                return Err(ConfigError(format!(
-                    "{place}: this is not UTF-8; save the file as that"
-                )));
-            }
-            entries.push(Entry { key: key.trim().to_owned(), text: text.trim().to_owned(), place });
-        }
-    }
-    Ok(entries)
-}
-
-fn read_override(argument: &str) -> Result<Entry, ConfigError> {
-    let (key, text) = argument.split_once('=').ok_or_else(|| {
-        ConfigError(format!("{COMMAND_LINE} takes key=value, and not {}", Quoted::new(argument)))
-    })?;
-    let place = COMMAND_LINE.to_owned();
-    Ok(Entry { key: key.trim().to_owned(), text: text.trim().to_owned(), place })
 }
 
 /// A warning, unless the key is a near miss: then its writer counts on an effect that it would not

@@ -6,6 +6,7 @@ mod given;
 mod groups;
 mod listeners;
 mod live_listeners;
+mod properties;
 mod quorum;
 
 use std::collections::BTreeSet;
@@ -16,11 +17,12 @@ use std::time::Duration;
 use ottla_wire::BrokerId;
 
 pub use self::cautions::live_caution;
-pub use self::cluster::{ClusterConfig, Founding};
+pub use self::cluster::{ClusterConfig, ElectionRules, Founding};
 use self::given::Given;
 pub use self::groups::{GroupsConfig, InternalTopic, Pace};
 pub use self::listeners::Listener;
 use self::listeners::Listeners;
+pub use self::properties::Property;
 use crate::Overrides;
 use crate::table::MIN_MEMORY_BYTES;
 
