@@ -75,6 +75,31 @@ fn a_follower_drops_an_epoch_that_its_leader_never_saw() {
 }
 
 #[test]
+fn a_lost_checkpoint_does_not_bring_back_what_a_follower_has_cut() {
+    play(brokers(), async |cluster| {
+        let [a, b, c] = &cluster.begin(&[]).await;
+        cluster.cut(a, &[b, c]);
+        cluster.write_to_leader(1).await;
+        cluster.kill(&[a]).await;
+        wait_for("a successor", || cluster.assigned().leader.is_some_and(|it| it != a.id())).await;
+        cluster.write_to_leader(1).await;
+        // A starts with its own record, and gets one of the same size in its place.
+        cluster.heal().await;
+        assert!(cluster.has_reached("log truncated"));
+
+        cluster.stop(&[a]).await;
+        let paths = a.disk().paths().into_iter();
+        let checkpoints =
+            paths.filter(|it| it.ends_with("1.checkpoint") || it.ends_with("2.checkpoint"));
+        checkpoints.for_each(|path| a.disk().remove(&path));
+        a.declare_damage();
+        a.accept_loss();
+        cluster.heal().await;
+        assert_eq!(cluster.replica(a).epochs, cluster.replica(b).epochs);
+    });
+}
+
+#[test]
 fn a_request_in_another_epoch_than_the_leaders_is_refused() {
     play(brokers(), async |cluster| {
         let [a, b, _] = &cluster.begin(&[]).await;

@@ -21,7 +21,8 @@ pub use self::error::StartError;
 use self::survey::{Folder, Origin, Survey};
 use crate::checkpoint::{self, Saved, StartHeader};
 use crate::directory::FULL_RETRY;
-use crate::journal::BootId;
+use crate::folder::LogId;
+use crate::journal::{BootId, Generation};
 use crate::limits::Limits;
 use crate::log::Stage;
 use crate::{Claim, Ledger, LogSpec, clean_stop, layout};
@@ -129,7 +130,7 @@ pub async fn recover<L: Ledger>(
 
 /// Writes the checkpoint whose new boot id retires the old journals and checkpoints.
 async fn begin_boot<L: Ledger>(
-    Recovery { io, config, catalog, accept_loss }: &Recovery<'_>,
+    Recovery { io, config, catalog, .. }: &Recovery<'_>,
     survey: &Survey<L>,
     logs: Vec<bytes::Bytes>,
 ) -> Result<RecoveredDirectory, StartError> {
@@ -142,6 +143,13 @@ async fn begin_boot<L: Ledger>(
             .await?;
     }
     disk.sync(files.into_iter().chain([path.join(layout::JOURNAL)])).await?;
+    // Every shard has a checkpoint, if only one of another boot, so that a missing one is a loss.
+    let blank = checkpoint::encode(&Generation { boot: BootId(0), sequence: 0 }, Vec::new());
+    let give_blank = async |shard| {
+        let file = layout::shard_checkpoint(path, shard);
+        with_room(io, async || disk.replace(&file, blank.clone()).await).await
+    };
+    try_join_all((survey.journals.len() + 1..=config.shards).map(ShardId).map(give_blank)).await?;
 
     let boot = BootId(io.random());
     let header = StartHeader {
@@ -153,15 +161,14 @@ async fn begin_boot<L: Ledger>(
     let (file, chunks) = (layout::start_checkpoint(path), checkpoint::encode(&header, logs));
     with_room(io, async || disk.replace(&file, chunks.clone()).await).await?;
 
-    for (shard, _) in &survey.journals {
+    // Any sooner, a crash would leave the old boot with a checkpoint that seems never to have moved.
+    try_join_all(survey.unsure.iter().copied().map(give_blank)).await?;
+
+    for (shard, _) in survey.journals.iter().filter(|(shard, _)| shard.0 > config.shards) {
         disk.remove(layout::shard_checkpoint(path, *shard)).await?;
-        for file in journal_files(shard.0).into_iter().filter(|_| shard.0 > config.shards) {
+        for file in journal_files(shard.0) {
             disk.remove(file).await?;
         }
-    }
-    // A whole checkpoint that came back would show itself to be retired. A damaged one cannot.
-    if *accept_loss {
-        disk.sync([path.join(layout::JOURNAL)]).await?;
     }
     Ok(RecoveredDirectory { path: path.clone(), limits, boot })
 }
@@ -187,6 +194,13 @@ pub(crate) async fn with_room<T>(
 }
 
 impl Recovery<'_> {
+    /// Whether a cut or compaction may have replaced the log's bytes. Only the checkpoint that follows
+    /// tells of that, so without it nothing older can be trusted to describe the segments.
+    fn may_rewrite(&self, log: LogId) -> bool {
+        let spec = self.catalog.logs.get(&log.partition);
+        spec.is_some_and(|(spec, _)| spec.has_peers || spec.config.compaction.is_some())
+    }
+
     /// Lets damage pass, with a warning, if the operator has accepted the loss.
     fn tolerate<T>(&self, outcome: Result<T, StartError>) -> Result<Option<T>, StartError> {
         match outcome {

@@ -31,8 +31,8 @@ pub(super) async fn drain<L: Ledger>(
         for sequence in [oldest.sequence, oldest.sequence + 1] {
             let file = layout::journal_file(&survey.path, shard, sequence);
             let generation = Generation { sequence, ..oldest };
-            let replayed =
-                replay(recovery, directory, &file, survey.journal_len, generation, folders);
+            let journal = (&*file, generation, survey.unsure.contains(&shard));
+            let replayed = replay(recovery, directory, journal, survey.journal_len, folders);
             recovery.tolerate(replayed.await)?;
         }
     }
@@ -42,9 +42,8 @@ pub(super) async fn drain<L: Ledger>(
 async fn replay<L: Ledger>(
     recovery: &Recovery<'_>,
     directory: usize,
-    file: &Path,
+    (file, generation, may_be_retired): (&Path, Generation, bool),
     mut file_len: u64,
-    generation: Generation,
     folders: &mut Folders<L>,
 ) -> Result<(), StartError> {
     let (mut position, mut is_damaged) = (0, false);
@@ -55,13 +54,14 @@ async fn replay<L: Ledger>(
             Err(error) if error.kind == DiskErrorKind::NotFound => Err(FormatError::Damaged),
             inspected => inspected?.0,
         };
-        let window = window.map_err(|cause| StartError::unreadable(file.into(), cause))?;
+        let mut window = window.map_err(|cause| StartError::unreadable(file.into(), cause))?;
         file_len = file_len.max(window.file_len);
         is_damaged |= window.is_damaged;
         if window.len == 0 || (is_damaged && !recovery.accept_loss) {
             break;
         }
         position += window.len as u64;
+        window.entries.retain(|(entry, _)| !may_be_retired || !recovery.may_rewrite(entry.log));
         apply(recovery, directory, window.entries, folders).await?;
     }
     let is_short = is_shorter(recovery, file, file_len).await?;

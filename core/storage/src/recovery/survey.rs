@@ -22,6 +22,8 @@ pub(super) struct Survey<L: Ledger> {
     pub(super) path: PathBuf,
     /// Each shard of the last run, with the oldest generation of its journal that is needed.
     pub(super) journals: Vec<(ShardId, Generation)>,
+    /// Those whose checkpoints are lost, so that their journals may hold what has been retired.
+    pub(super) unsure: Vec<ShardId>,
     /// How long each of their files was at the start of that run.
     pub(super) journal_len: u64,
     /// `None` if the checkpoints cannot be relied on to list the logs up to some version.
@@ -69,22 +71,17 @@ impl<L: Ledger> Survey<L> {
         // A process that was killed may have left renames that a power cut would yet undo.
         disk.sync([path, &journal]).await?;
 
-        let (journals, saved) = (Vec::new(), BTreeMap::new());
+        let (journals, unsure, journal_len, metadata_version, saved) = Default::default();
         let mut survey =
-            Survey { path: path.into(), journals, journal_len: 0, metadata_version: None, saved };
+            Survey { path: path.into(), journals, unsure, journal_len, metadata_version, saved };
         let file = layout::start_checkpoint(path);
-        let start = match read_checkpoint::<StartHeader, L>(disk, &file).await {
-            Ok(None) if is_used => Err(StartError::Damaged { file }),
-            start => start,
-        };
+        let start = read_checkpoint::<StartHeader, L>(disk, &file, is_used).await;
         let Some((start, logs)) = recovery.tolerate(start)?.flatten() else { return Ok(survey) };
         survey.metadata_version = Some(start.metadata_version);
         survey.journal_len = start.journal_len;
-        survey.add(logs);
         for shard in (1..=start.shards).map(ShardId) {
-            let own =
-                read_checkpoint::<Generation, L>(disk, &layout::shard_checkpoint(path, shard))
-                    .await;
+            let file = layout::shard_checkpoint(path, shard);
+            let own = read_checkpoint::<Generation, L>(disk, &file, true).await;
             let mut oldest = Generation { boot: start.boot, sequence: 0 };
             match recovery.tolerate(own)? {
                 Some(Some((generation, logs))) if generation.boot == start.boot => {
@@ -92,9 +89,14 @@ impl<L: Ledger> Survey<L> {
                     survey.add(logs);
                 }
                 Some(_) => {}
-                None => survey.metadata_version = None,
+                None => survey.unsure.push(shard),
             }
             survey.journals.push((shard, oldest));
+        }
+        let is_sure = survey.unsure.is_empty();
+        survey.metadata_version.take_if(|_| !is_sure);
+        for saved in logs.into_iter().filter(|it| is_sure || !recovery.may_rewrite(it.id)) {
+            survey.saved.entry(saved.id.partition).or_insert(saved);
         }
         Ok(survey)
     }
@@ -112,9 +114,13 @@ impl<L: Ledger> Survey<L> {
 async fn read_checkpoint<H: DeserializeOwned + Send + 'static, L: Ledger>(
     disk: Disk<'_>,
     file: &Path,
+    must_exist: bool,
 ) -> Result<Option<(H, Vec<Saved<L>>)>, StartError> {
     match disk.inspect(file, 0..u64::MAX, checkpoint::decode).await {
-        Err(error) if error.kind == DiskErrorKind::NotFound => Ok(None),
+        Err(error) if error.kind == DiskErrorKind::NotFound => match must_exist {
+            true => Err(StartError::Damaged { file: file.into() }),
+            false => Ok(None),
+        },
         read => read?.0.map(Some).map_err(|cause| StartError::unreadable(file.into(), cause)),
     }
 }
