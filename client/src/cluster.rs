@@ -160,9 +160,10 @@ impl Cluster {
         }
     }
 
-    /// A broker that is cut off from the controller goes on describing the cluster as it was.
+    /// A broker that is cut off from the controller goes on describing the cluster as it was, which
+    /// may be with no other broker in it.
     fn move_on(&self) {
-        if self.addresses.lock().unwrap().len() > 1
+        if self.addresses.lock().unwrap().len().max(self.config.bootstrap_servers.len()) > 1
             && let Some(connection) = self.any_broker.lock().unwrap().take()
         {
             *self.distrusted.lock().unwrap() = Some(connection.address().to_owned());
