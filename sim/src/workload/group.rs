@@ -131,7 +131,6 @@ impl Group {
             if dawdles {
                 sleep(dice.millis(512..=4000)).await;
             }
-            positions.retain(|partition, (tenure, _)| consumer.tenure(partition) == Some(*tenure));
             if !self.commits_unasked && (dawdles || dice.chance(0.3)) {
                 self.commit(consumer, member, &mut positions).await;
             }
@@ -140,6 +139,7 @@ impl Group {
     }
 
     async fn commit(&self, consumer: &mut GroupConsumer, member: u32, positions: &mut Positions) {
+        positions.retain(|partition, (tenure, _)| consumer.tenure(partition) == Some(*tenure));
         for (partition, &(tenure, _)) in &*positions {
             self.record(partition.index, GroupEvent::Committing { tenure: (member, tenure) });
         }
