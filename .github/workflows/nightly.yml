@@ -14,7 +14,7 @@ jobs:
     timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4
-      - run: rustup toolchain install 1.95.0 --profile minimal && rustup default 1.95.0
+      - run: rustup toolchain install 1.100.1 --profile minimal && rustup default 1.100.1
       - name: Fuzz for an hour, from seeds that no other night has had
         run: cargo run --locked --release -p ottla-sim -- run --for 3600s --seeds "$(date +%s)000000.."
       - name: Check that the simulator catches planted bugs
@@ -27,7 +27,7 @@ jobs:
       OTTLA_BIN: ${{ github.workspace }}/target/release/ottla
     steps:
       - uses: actions/checkout@v4
-      - run: rustup toolchain install 1.95.0 --profile minimal && rustup default 1.95.0
+      - run: rustup toolchain install 1.100.1 --profile minimal && rustup default 1.100.1
       - run: sudo apt-get update && sudo apt-get install -y xfsprogs
       - run: cargo build --locked --release -p ottla -p ottla-tests
       - run: target/release/ottla-crash kill --rounds 100

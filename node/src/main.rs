@@ -7,6 +7,7 @@ mod logging;
 mod quorum;
 mod settings;
 mod start;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -23,6 +24,8 @@ enum Command {
     /// Work on a stopped node's metadata quorum
     #[command(subcommand)]
     Quorum(quorum::Quorum),
+    /// Find out whether settings lose messages, by simulating them under faults
+    Verify(verify::Verify),
     #[command(flatten)]
     Client(commands::Command),
 }
@@ -31,6 +34,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Start(start) => start.run(),
         Command::Quorum(quorum) => quorum.run(),
+        Command::Verify(verify) => return verify.run(),
         Command::Client(command) => commands::run(command),
     };
     match outcome {

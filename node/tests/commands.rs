@@ -229,3 +229,14 @@ fn an_error_does_not_pass_control_characters_on() -> Result<()> {
     assert!(error.contains("InvalidTopic") && !error.contains('\x1b'), "{error}");
     Ok(())
 }
+
+#[test]
+fn verify_without_the_simulator_says_how_to_install_it() -> Result<()> {
+    let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let alone = directory.path().join("ottla");
+    std::fs::hard_link(env!("CARGO_BIN_EXE_ottla"), &alone)?;
+    let output = Command::new(alone).args(["verify", "--json"]).env("PATH", "").output()?;
+    assert_eq!(output.status.code(), Some(2));
+    assert!(String::from_utf8(output.stderr)?.contains("cargo install --locked --path sim"));
+    Ok(())
+}

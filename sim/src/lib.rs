@@ -10,6 +10,7 @@
 compile_error!("the simulator needs RUSTFLAGS=\"--cfg madsim\", as .cargo/config.toml sets it");
 
 mod campaign;
+mod chronicle;
 mod client_runtime;
 mod dice;
 mod disk;
@@ -27,6 +28,7 @@ mod swarm;
 mod theme;
 mod time;
 mod trace;
+pub mod verify;
 mod workload;
 mod world;
 

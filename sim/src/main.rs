@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgAction, Args, Parser};
-use ottla_sim::{Campaign, measure_speed, simulate, swarm};
+use ottla_sim::{Campaign, measure_speed, simulate, swarm, verify};
 use tracing::Level;
 
 #[global_allocator]
@@ -34,6 +34,8 @@ enum Command {
     Speed,
     /// Plant bugs in a copy of the source tree, and report how soon each is caught
     Teeth(teeth::Options),
+    /// Simulate your settings under faults, and show how they lose messages, if they do
+    Verify(Box<verify::Options>),
 }
 
 #[derive(Args)]
@@ -62,22 +64,34 @@ struct Size {
 }
 
 fn main() -> ExitCode {
-    let passed = match Command::parse() {
-        Command::Run(options) => run(options),
-        Command::Replay { seed, size, verbose } => replay(seed, size.nodes, verbose),
-        Command::Speed => speed(),
-        Command::Teeth(options) => teeth::run(&options),
-    };
-    match passed {
+    match carry_out(Command::parse()) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
-            if error.kind() != io::ErrorKind::BrokenPipe {
-                eprintln!("ottla-sim: {error}");
+            if error.downcast_ref().map(io::Error::kind) != Some(io::ErrorKind::BrokenPipe) {
+                // A broker's message can quote anything.
+                let is_harmless = |char: &char| !char.is_control() || *char == '\n';
+                eprintln!(
+                    "error: {}",
+                    String::from_iter(format!("{error:#}").chars().filter(is_harmless))
+                );
             }
             ExitCode::from(2)
         }
     }
+}
+
+fn carry_out(command: Command) -> anyhow::Result<bool> {
+    Ok(match command {
+        Command::Run(options) => run(options)?,
+        Command::Replay { seed, size, verbose } => replay(seed, size.nodes, verbose)?,
+        Command::Speed => speed()?,
+        Command::Teeth(options) => teeth::run(&options)?,
+        Command::Verify(options) => {
+            let arguments = std::env::args_os().skip(2).map(|it| it.to_string_lossy().into_owned());
+            verify::verify(&options, &Vec::from_iter(arguments))?
+        }
+    })
 }
 
 fn run(

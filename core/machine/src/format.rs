@@ -35,7 +35,8 @@ pub enum FormatError {
 
 impl Format {
     pub fn encode(self, value: &impl Serialize) -> Bytes {
-        let mut frame = postcard::to_extend(value, vec![0; HEADER_BYTES])
+        let mut frame = vec![0; HEADER_BYTES];
+        postcard::to_extend(value, &mut frame)
             .expect("stored types have lengths that are known beforehand");
         let (header, body) = frame.split_at_mut(HEADER_BYTES);
         let (fields, checksum) = header.split_at_mut(HEADER_BYTES - 4);

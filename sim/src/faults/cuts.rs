@@ -1,8 +1,6 @@
 //! The ways in which a network comes apart.
 
-use std::net::IpAddr;
-
-use crate::network::{CLIENTS, Cuts};
+use crate::network::{CLIENTS, Cuts, apart, one_way};
 use crate::{Dice, Node};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,12 +47,4 @@ impl Split {
             Split::FromController => apart(&[own], &[controller]),
         }
     }
-}
-
-fn apart(some: &[IpAddr], others: &[IpAddr]) -> Cuts {
-    &one_way(some, others) | &one_way(others, some)
-}
-
-fn one_way(from: &[IpAddr], to: &[IpAddr]) -> Cuts {
-    from.iter().flat_map(|from| to.iter().map(|to| (*from, *to))).collect()
 }

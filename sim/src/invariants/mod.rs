@@ -20,6 +20,7 @@ use ottla_wire::{BrokerId, Offset, PartitionId, TopicId};
 
 use self::ledger::Ledger;
 use self::metadata::Metadata;
+use crate::chronicle::Chronicle;
 use crate::history::{Event, Moment, Partition, Topic, Value};
 use crate::recorder::Recorder;
 use crate::shared::Shared;
@@ -41,11 +42,18 @@ struct State {
     /// The latest topic that was asked for under each name.
     asked: BTreeMap<String, Topic>,
     ids: BTreeMap<Topic, TopicId>,
+    /// It gets what the shards show, in the place of the checks.
+    chronicle: Option<Chronicle>,
 }
 
 impl Witness {
     pub(crate) fn new(recorder: &Recorder) -> Witness {
         Witness(Shared::new(State { recorder: recorder.clone(), ..State::default() }))
+    }
+
+    /// For settings that promise less than the invariants say.
+    pub(crate) fn only_watch(&self, chronicle: Chronicle) {
+        self.0.lock().chronicle = Some(chronicle);
     }
 
     pub(crate) fn add_node(&self, node: BrokerId, is_broker: bool) {
@@ -58,6 +66,9 @@ impl Witness {
 
     pub(crate) fn handle_quorum(&self, node: BrokerId, image: Arc<Image>, view: QuorumView) {
         let state = &mut *self.0.lock();
+        if let Some(chronicle) = &state.chronicle {
+            return chronicle.handle_image(image);
+        }
         let Some(older) = state.metadata.handle_view(node, image.clone(), view) else { return };
         for id in image.changed_topics(&older) {
             state.follow_topic(&image, id);
@@ -66,6 +77,9 @@ impl Witness {
 
     pub(crate) fn handle_replicas(&self, node: BrokerId, shard: usize, views: Vec<ReplicaView>) {
         let state = &mut *self.0.lock();
+        if let Some(chronicle) = &state.chronicle {
+            return chronicle.handle_replicas(node, &views);
+        }
         let old = state.shards.remove(&(node, shard)).unwrap_or_default();
         if old != views {
             for gone in
@@ -88,6 +102,7 @@ impl Witness {
 
     pub(crate) fn handle_end(&self, node: BrokerId) {
         let state = &mut *self.0.lock();
+        state.chronicle.iter().for_each(|chronicle| chronicle.handle_end(node));
         state.serving.remove(&node);
         state.metadata.handle_end(node);
         let shards = Vec::from_iter(state.shards.extract_if(.., |(of, _), _| *of == node));

@@ -34,6 +34,14 @@ const FIRST_FREE_PORT: u16 = 32768;
 /// The pairs of hosts, from and to, between which nothing passes.
 pub type Cuts = BTreeSet<(IpAddr, IpAddr)>;
 
+pub(crate) fn apart(some: &[IpAddr], others: &[IpAddr]) -> Cuts {
+    &one_way(some, others) | &one_way(others, some)
+}
+
+pub(crate) fn one_way(from: &[IpAddr], to: &[IpAddr]) -> Cuts {
+    from.iter().flat_map(|from| to.iter().map(|to| (*from, *to))).collect()
+}
+
 #[derive(Clone)]
 pub(crate) struct Network(Shared<State>);
 

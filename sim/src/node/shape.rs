@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ottla_config::{Host, NodeConfig};
+use ottla_config::{ElectionRules, Host, NodeConfig};
 
 use super::{Membership, Origin, address_of};
 use crate::Dice;
@@ -28,6 +28,9 @@ pub struct Shape {
     pub fetch_sessions: u64,
     /// `None` for a lone node.
     pub membership: Option<Membership>,
+    pub election_rules: ElectionRules,
+    /// Each as `key=value`, over all others.
+    pub settings: Vec<String>,
 }
 
 impl Default for Shape {
@@ -42,6 +45,8 @@ impl Default for Shape {
             retention_check_ms: 200,
             fetch_sessions: 1000,
             membership: None,
+            election_rules: ElectionRules::Ottla,
+            settings: Vec::new(),
         }
     }
 }
@@ -57,7 +62,7 @@ impl Shape {
             snapshot_bytes: dice.scale(64..=32 << 10),
             retention_check_ms: dice.scale(32..=2000),
             fetch_sessions: dice.pick(&[0, 2, 1000, 1000]),
-            membership: None,
+            ..Shape::default()
         }
     }
 
@@ -153,9 +158,11 @@ impl Shape {
         ];
         settings.extend(metadata.iter().map(|path| format!("metadata.log.dir={path}")));
         settings.extend(self.membership.iter().flat_map(Membership::settings));
+        settings.extend_from_slice(&self.settings);
         let host = Host { cores: self.shards, memory_bytes: 1 << 30, name: format!("node{id}") };
         let (mut config, _) =
             NodeConfig::load(None, &settings, &host).expect("a shape's settings are valid");
+        config.cluster.election_rules = self.election_rules;
         if let Some(Membership { origin: Origin::Joins(other), .. }) = self.membership {
             config.join(&[address_of(other).to_string()]).expect("a node's address is valid");
         }

@@ -235,8 +235,8 @@ def test_franz_gos_own_integration_tests_pass(pytestconfig: pytest.Config, tmp_p
     if pytestconfig.getoption("--on-kafka"):
         pytest.skip("only Ottla is started on three nodes")
     package = "github.com/twmb/franz-go/pkg/kgo"
-    (tmp_path / "go.mod").write_text("module scratch\n\ngo 1.26.0\n")
-    subprocess.run(["go", "get", "-t", f"{package}@v1.22.3"], cwd=tmp_path, check=True)
+    (tmp_path / "go.mod").write_text("module scratch\n\ngo 1.27.0\n")
+    subprocess.run(["go", "get", "-t", f"{package}@v1.22.6"], cwd=tmp_path, check=True)
     with three_running(*SETTINGS) as nodes:
         environment = os.environ | {"KGO_SEEDS": servers(nodes), "KGO_TEST_RECORDS": "20000"}
         command = ["go", "test", "-skip", "Txn|Transact|Share", package]

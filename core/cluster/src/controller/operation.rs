@@ -107,5 +107,5 @@ fn flatten(outcome: Result<Decision<impl Serialize>, ApiError>) -> Decision<Arc<
 }
 
 pub(super) fn encode(reply: &Result<impl Serialize, ApiError>) -> Arc<[u8]> {
-    postcard::to_stdvec(reply).expect("a reply has known lengths").into()
+    postcard::to_vec(reply).expect("a reply has known lengths").into()
 }

@@ -1,13 +1,12 @@
 //! Who gets the last of the metadata log's room, when the disk is full and it cannot be renewed.
 
 use ottla_wire::{ApiError, ErrorCode};
-use postcard::ser_flavors::Size;
 
 use crate::Record;
 
 pub(super) fn bytes_of(records: &[Record]) -> u64 {
-    let bytes: postcard::Result<usize> = postcard::serialize_with_flavor(records, Size::default());
-    bytes.expect("a record has lengths that are known beforehand") as u64
+    postcard::serialized_size(records).expect("a record has lengths that are known beforehand")
+        as u64
 }
 
 /// Refuses records that would take room which is kept for more urgent ones.

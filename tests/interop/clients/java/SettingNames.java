@@ -4,13 +4,9 @@ import org.apache.kafka.server.config.QuotaConfig;
 import org.apache.kafka.storage.internals.log.LogConfig;
 
 /** Prints a line of "Broker NAME", "Topic NAME" or "Group NAME" for every setting that Apache Kafka defines. */
-public final class SettingNames {
-    private SettingNames() {}
-
-    public static void main(String[] arguments) {
-        AbstractKafkaConfig.CONFIG_DEF.names().forEach(name -> System.out.println("Broker " + name));
-        QuotaConfig.brokerQuotaConfigs().names().forEach(name -> System.out.println("Broker " + name));
-        LogConfig.configDefCopy().names().forEach(name -> System.out.println("Topic " + name));
-        GroupConfig.configNames().forEach(name -> System.out.println("Group " + name));
-    }
+void main() {
+    AbstractKafkaConfig.CONFIG_DEF.names().forEach(name -> IO.println("Broker " + name));
+    QuotaConfig.brokerQuotaConfigs().names().forEach(name -> IO.println("Broker " + name));
+    LogConfig.configDefCopy().names().forEach(name -> IO.println("Topic " + name));
+    GroupConfig.configNames().forEach(name -> IO.println("Group " + name));
 }

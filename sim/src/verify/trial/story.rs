@@ -1,0 +1,207 @@
+//! Tells how one record came to be lost or skipped, and leaves out the rest.
+
+use std::time::Duration;
+
+use ottla_client::{Error, Offset};
+use ottla_wire::BrokerId;
+
+use super::diary::{Event, Kind, Outcome, Payload};
+use super::scene::TOPIC;
+use crate::chronicle::{Chronicle, Sighting};
+use crate::verify::report::Line;
+use crate::verify::settings::{Reset, Subject};
+
+pub(super) struct Teller<'a> {
+    pub(super) subject: &'a Subject,
+    pub(super) events: &'a [(Duration, Event)],
+    pub(super) chronicle: &'a Chronicle,
+}
+
+type Told = (Duration, String);
+
+impl Teller<'_> {
+    pub(super) fn tell(&self, outcome: &Outcome, kind: Kind) -> Vec<Line> {
+        let victims = outcome.victims(kind);
+        let (fate, offset) = self.fate(victims[0]);
+        let (mut lines, ending) = match kind {
+            Kind::Lost => self.loss(victims[0], fate.0, offset),
+            Kind::Skipped => self.skip(victims[0]),
+        };
+        // A record that the consumer was given needs no more introduction.
+        lines.extend((kind == Kind::Lost || lines.len() == 1).then_some(fate));
+        let end = lines.iter().map(|(at, _)| *at).max().unwrap_or_default();
+        lines.extend(self.harms().chain(self.elections(offset)).filter(|(at, _)| *at <= end));
+        lines.sort_by_key(|(at, _)| *at);
+        let others = match victims.len() - 1 {
+            0 => String::new(),
+            more => format!(", with {more} more"),
+        };
+        lines.push((end, format!("{ending}{others}")));
+        let began = lines[0].0;
+        lines.iter().map(|(at, text)| Line::new(*at - began, text)).collect()
+    }
+
+    /// What the producer was told.
+    fn fate(&self, victim: u32) -> (Told, Option<Offset>) {
+        let fate = self.events.iter().find_map(|(at, event)| match event {
+            Event::Acknowledged { record, offset } if *record == victim => {
+                let text = match offset {
+                    Some(offset) => self.acknowledgement(*at, *offset),
+                    None => format!("the producer sent record {record}, and acks=0 asked no more"),
+                };
+                Some(((*at, text), *offset))
+            }
+            Event::Failed { record, cause } if *record == victim => {
+                let retries = self.subject.producer.retries;
+                let why = match cause {
+                    Error::TimedOut { .. } => "delivery.timeout.ms had passed".to_owned(),
+                    _ if cause.is_retriable() => format!("retries={retries} left no other try"),
+                    _ => format!("it was refused ({cause})"),
+                };
+                let text = format!("the send of record {record} failed, as {why}; nobody looked");
+                Some(((*at, text), None))
+            }
+            _ => None,
+        });
+        fate.expect("only a send that has ended is judged")
+    }
+
+    fn acknowledgement(&self, at: Duration, offset: Offset) -> String {
+        let (mut leader, mut holders) = (None, Vec::new());
+        for (_, broker, before, now) in self.sightings().filter(|(when, ..)| *when <= at) {
+            let was_held = before.is_some_and(|before| before.end > offset);
+            if now.leads && now.end > offset && !was_held {
+                leader = Some(broker);
+            }
+            holders.retain(|holder| *holder != broker);
+            holders.extend((now.end > offset).then_some(broker));
+        }
+        let leader = leader.expect("a leader stored it");
+        holders.retain(|holder| *holder != leader);
+        holders.sort();
+        let copies = match &holders[..] {
+            [] => "no other broker".to_owned(),
+            [one] => format!("broker {one} too"),
+            all => format!(
+                "brokers {} too",
+                Vec::from_iter(all.iter().map(BrokerId::to_string)).join(" and ")
+            ),
+        };
+        let synced = if self.subject.brokers.topic.flush_messages > 1 { ", unsynced" } else { "" };
+        format!("broker {leader} acknowledged offset {offset}, which was on {copies}{synced}")
+    }
+
+    /// Each time that a broker gave the record up, and the last word.
+    fn loss(&self, victim: u32, since: Duration, offset: Option<Offset>) -> (Vec<Told>, String) {
+        let Some(offset) = offset else {
+            let later = self.harms().find(|(at, _)| *at > since).map(|(at, _)| at);
+            let next = later.filter(|_| self.harms().all(|(at, _)| at > since));
+            let lines = Vec::from_iter(next.map(|at| (at, "it was still on its way".to_owned())));
+            return (lines, format!("record {victim} is not in the log"));
+        };
+        let lines = self.sightings().filter_map(|(at, broker, before, now)| {
+            let before =
+                before.filter(|before| at > since && before.end > offset && now.end <= offset)?;
+            let text = match now.has_restarted_since(&before) {
+                true => format!("broker {broker} came back with {}", log_ending(now.end)),
+                false => {
+                    format!(
+                        "broker {broker} cut its log from offset {} on, to match its leader",
+                        now.end
+                    )
+                }
+            };
+            Some((at, text))
+        });
+        (lines.collect(), format!("the record acknowledged at offset {offset} is gone"))
+    }
+
+    fn skip(&self, victim: u32) -> (Vec<Told>, String) {
+        let place = self.events.iter().find_map(|(_, event)| match event {
+            Event::Audited(log) => log.iter().position(|it| *it == Payload::Record(victim)),
+            _ => None,
+        });
+        let skipped = Offset(place.expect("a skipped record is in the log") as i64);
+        let (mut lines, mut next) = (Vec::new(), Offset(0));
+        let went_on = |place: String, is_by_commit: bool| match self.subject.consumer.reset {
+            Reset::Latest if !is_by_commit => {
+                format!("with no commit to go by, auto.offset.reset=latest had it go on {place}")
+            }
+            _ => format!("the consumer went on {place}"),
+        };
+        for (at, event) in self.events {
+            let is_in_hand = next > skipped && !self.has_crashed_by(*at);
+            let text = match *event {
+                Event::Given { offset, .. } if offset <= skipped || is_in_hand => {
+                    next = offset + 1;
+                    if offset != skipped {
+                        continue;
+                    }
+                    format!("the consumer was given offset {skipped}")
+                }
+                Event::Committed(offset) if is_in_hand && offset > skipped => {
+                    format!("it committed offset {offset}, with {skipped} not yet processed")
+                }
+                Event::Given { offset, .. } => {
+                    let is_by_commit = offset <= next && !self.subject.consumer.waits_to_commit;
+                    lines.push((*at, went_on(format!("at offset {offset}"), is_by_commit)));
+                    break;
+                }
+                Event::CaughtUp => {
+                    lines.push((*at, went_on("at the end".to_owned(), false)));
+                    break;
+                }
+                _ => continue,
+            };
+            lines.push((*at, text));
+        }
+        (lines, format!("offset {skipped} is in the log, and was never processed"))
+    }
+
+    fn has_crashed_by(&self, time: Duration) -> bool {
+        self.events.iter().any(|(at, event)| *at < time && matches!(event, Event::ConsumerCrashed))
+    }
+
+    fn harms(&self) -> impl Iterator<Item = Told> {
+        self.events.iter().filter_map(|(at, event)| match event {
+            Event::Harm(what) => Some((*at, what.clone())),
+            Event::ConsumerCrashed => Some((*at, "the consumer crashed".to_owned())),
+            _ => None,
+        })
+    }
+
+    /// Those after the first, up to one whose winner lacks the offset.
+    fn elections(&self, offset: Option<Offset>) -> impl Iterator<Item = Told> {
+        let won = |(.., before, now): &(_, _, Option<Sighting>, Sighting)| {
+            now.leads
+                && before.is_some_and(|before| !before.leads || now.has_restarted_since(&before))
+        };
+        let mut is_decided = false;
+        self.sightings()
+            .filter(won)
+            .filter(|(at, ..)| self.harms().any(|(first, _)| first < *at))
+            .map_while(move |(at, broker, _, now)| {
+                let was_decided = is_decided;
+                is_decided = offset
+                    .is_some_and(|offset| now.end <= offset && self.was_stored_by(offset, at));
+                let text = format!("broker {broker} became leader, with {}", log_ending(now.end));
+                (!was_decided).then_some((at, text))
+            })
+    }
+
+    fn was_stored_by(&self, offset: Offset, time: Duration) -> bool {
+        self.sightings().any(|(at, .., now)| at < time && now.end > offset)
+    }
+
+    fn sightings(&self) -> impl Iterator<Item = (Duration, BrokerId, Option<Sighting>, Sighting)> {
+        self.chronicle.of(TOPIC).into_iter()
+    }
+}
+
+fn log_ending(end: Offset) -> String {
+    if end == Offset(0) {
+        "an empty log".to_owned()
+    } else {
+        format!("its log ending at {}", end + -1)
+    }
+}
