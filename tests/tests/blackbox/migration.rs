@@ -28,6 +28,17 @@ fn an_upgrade_amid_a_rebalance_gives_away_nothing_that_a_member_may_still_read()
 }
 
 #[test]
+fn a_static_member_that_upgrades_a_group_before_its_first_assignment_is_given_one() -> Result<()> {
+    let (_node, mut broker) = node_with_two_partitions()?;
+    let instance = Some(StrBytes::from("seat"));
+    let request = join_request(StrBytes::new())?.with_group_instance_id(instance.clone());
+    accepted(broker.call(&request, 5)?.error_code)?;
+    let joined = broker.call(&newcomer(0).with_instance_id(instance), 1)?;
+    assert_eq!(joined.assignment.unwrap().topic_partitions[0].partitions, [0, 1]);
+    Ok(())
+}
+
+#[test]
 fn a_downgrade_fences_no_member_and_its_rebalance_outlives_a_restart() -> Result<()> {
     let (node, mut broker, old) = classic_member_with_two_partitions()?;
     accepted(broker.call(&newcomer(0), 1)?.error_code)?;
@@ -45,11 +56,16 @@ fn a_downgrade_fences_no_member_and_its_rebalance_outlives_a_restart() -> Result
     Ok(())
 }
 
-fn classic_member_with_two_partitions() -> Result<(Node, Connection, JoinGroupResponse)> {
+fn node_with_two_partitions() -> Result<(Node, Connection)> {
     let node = Launch::new()?.set("group.initial.rebalance.delay.ms", 0).start()?;
     let mut broker = node.connect()?;
     broker.create_topic(TOPIC, 2, &[])?;
     broker.coordinator(GROUP)?;
+    Ok((node, broker))
+}
+
+fn classic_member_with_two_partitions() -> Result<(Node, Connection, JoinGroupResponse)> {
+    let (node, mut broker) = node_with_two_partitions()?;
     let joined = join(&mut broker, StrBytes::new())?;
     let both = consumer_protocol_assignment::TopicPartition::default()
         .with_topic(TopicName(TOPIC.into()))
@@ -68,19 +84,22 @@ fn classic_member_with_two_partitions() -> Result<(Node, Connection, JoinGroupRe
 }
 
 fn join(broker: &mut Connection, member: StrBytes) -> Result<JoinGroupResponse> {
+    let joined = broker.call(&join_request(member)?, 3)?;
+    accepted(joined.error_code).map(|()| joined)
+}
+
+fn join_request(member: StrBytes) -> Result<JoinGroupRequest> {
     let subscription = ConsumerProtocolSubscription::default().with_topics(vec![TOPIC.into()]);
     let protocol = JoinGroupRequestProtocol::default()
         .with_name("cooperative-sticky".into())
         .with_metadata(versioned(&subscription)?);
-    let request = JoinGroupRequest::default()
+    Ok(JoinGroupRequest::default()
         .with_group_id(group_id(GROUP))
         .with_member_id(member)
         .with_session_timeout_ms(300_000)
         .with_rebalance_timeout_ms(300_000)
         .with_protocol_type("consumer".into())
-        .with_protocols(vec![protocol]);
-    let joined = broker.call(&request, 3)?;
-    accepted(joined.error_code).map(|()| joined)
+        .with_protocols(vec![protocol]))
 }
 
 fn newcomer(epoch: i32) -> ConsumerGroupHeartbeatRequest {

@@ -12,9 +12,9 @@ use ottla_cluster::Image;
 use ottla_machine::probe;
 use ottla_wire::{ErrorCode, PartitionId, decode_body};
 
+use super::Consumer;
 use super::assignors::Share;
 use super::member::{Member, Progress, Tenure, group};
-use super::{Consumer, subscriptions};
 use crate::groups::classic::{elect_protocol, refuse_join};
 use crate::groups::record::{
     Change, ClassicTerms, Generation, GroupEpoch, MemberId, Profile, Protocol, Seat, TargetEpoch,
@@ -37,12 +37,8 @@ impl Consumer {
         if !members.is_empty() {
             probe!("group upgraded");
             members.into_iter().for_each(|(id, member)| group.insert(turn, &id, member));
-            let profiles = group.members.values().map(|member| &member.profile);
-            let hash = subscriptions::hash(&group.patterns.demands(turn.image(), profiles));
-            group.commit(
-                turn,
-                Change::GroupEpoch(Some(GroupEpoch { epoch, topics_hash: Some(hash) })),
-            );
+            // With no hash it is assigned anew, as it must be if it was amid a rebalance.
+            group.commit(turn, Change::GroupEpoch(Some(GroupEpoch { epoch, topics_hash: None })));
             group.commit(turn, Change::TargetEpoch(Some(TargetEpoch { epoch, time: None })));
             group.handle_resumed(turn);
         }
