@@ -96,6 +96,20 @@ fn without_retries_it_loses_one_in_any_failover() {
 }
 
 #[test]
+fn a_timeout_that_is_longer_than_a_run_is_judged_by_arithmetic() {
+    let timeout = "--ignores-send-results --set producer.delivery.timeout.ms=3600000";
+    let remedy = ["check the result of every send"];
+    assert_loses(&format!("{RECOMMENDED} {timeout}"), ("partition", 3), "nobody looked", &remedy);
+}
+
+#[test]
+fn a_power_cut_can_come_sooner_than_any_flush_interval() {
+    let flushing = "--set topic.flush.messages=1000 --set topic.flush.ms=20";
+    let remedy = ["topic.flush.messages=1"];
+    assert_loses(&format!("{RECOMMENDED} {flushing}"), ("power-loss-all", 30), "unsynced", &remedy);
+}
+
+#[test]
 fn a_leader_that_acknowledges_alone_loses_what_its_followers_lack() {
     let arguments = format!("{RECOMMENDED} --set producer.acks=1");
     assert_loses(&arguments, ("crash", 21), "on no other broker", &["producer.acks=all"]);
@@ -136,7 +150,8 @@ fn librdkafka_commits_a_record_that_is_still_being_processed() {
 
 #[test]
 fn so_does_java_if_another_thread_does_the_work() {
-    let arguments = format!("{RECOMMENDED} --processes-on-another-thread");
+    let seldom = "--set consumer.auto.commit.interval.ms=600000";
+    let arguments = format!("{RECOMMENDED} --processes-on-another-thread {seldom}");
     let remedy = ["process each poll's records before the next poll or commit"];
     assert_loses(&arguments, ("consumer-crash", 45), "not yet processed", &remedy);
 }
@@ -255,6 +270,7 @@ fn a_misspelt_or_misplaced_setting_is_named() {
         ("producer.ack=all", "did you mean acks?"),
         ("producer.ACKS=all", "did you mean acks?"),
         ("producer.enable.idempotency=true", "did you mean enable.idempotence?"),
+        ("producer.max.retries=9", "did you mean retries?"),
         ("producer.acks=2", "it takes all, -1, 0 or 1"),
         ("consumer.autocommit=false", "did you mean enable.auto.commit?"),
         ("server.min.insync.replica=2", "did you mean min.insync.replicas?"),
@@ -278,6 +294,7 @@ fn an_impossible_combination_is_named() {
         ("--set topic.min.insync.replicas=4", "more replicas than the 3"),
         ("--set topic.replication.factor=3 --brokers 2", "takes 3 brokers"),
         ("--client java --set producer.delivery.timeout.ms=10", "Java's client refuses"),
+        ("--client java:2.8 --set producer.request.required.acks=-1", "ignores request.required"),
         ("--racks a,b --brokers 3", "each of the 3 brokers"),
         ("--tolerate lost-rack", "--racks"),
         ("--server /no/such/file", "cannot read"),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use ottla_wire::{BatchError, ErrorCode, LeaderEpoch, Offset, Records, TopicId};
+use ottla_wire::{ApiError, BatchError, ErrorCode, LeaderEpoch, Offset, Records, TopicId};
 
 use super::request::{Answer, Need};
 use super::{ConsumerRecord, Seek};
@@ -103,7 +103,10 @@ impl Cursor {
             }
             // A deposed leader lacks what its successor gave, and that would pass for a loss.
             Ok(route) if route.leader_epoch.is_some_and(|epoch| Some(epoch) < self.last_epoch) => {
-                self.fail(Error::broker(&self.partition, ErrorCode::LeaderNotAvailable), cluster);
+                let [known, read] = [route.leader_epoch, self.last_epoch].map(LeaderEpoch::to_wire);
+                let cause = format!("the leader has epoch {known}, and the position epoch {read}");
+                let error = ApiError::new(ErrorCode::LeaderNotAvailable, cause);
+                self.fail(Error::broker(&self.partition, error), cluster);
             }
             Ok(route) => self.route = Some(route),
             Err(error) => self.fail(error, cluster),

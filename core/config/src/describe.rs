@@ -128,7 +128,7 @@ fn describe_as_set(key: &str, places: &[(&Overrides, Source)]) -> Description {
     let synonyms: Vec<_> = places
         .iter()
         .filter_map(|&(place, source)| {
-            let value = Some(place.get(key)?.clone()).filter(|_| !sensitive);
+            let value = (!sensitive).then_some(place.get(key)?.clone());
             Some(Synonym { name: key.to_owned().into(), value, source })
         })
         .collect();

@@ -216,7 +216,7 @@ impl Feed {
         let Records { chunks, len, offsets, .. } = read(leader, first, link.read_bytes).await?;
         throttle.charge(leader, link.follower, &link.pace, len as f64 - link.read_bytes as f64);
         if len == 0 {
-            return Ok(Some(log.end()).filter(|_| first == offset));
+            return Ok((first == offset).then(|| log.end()));
         }
         if first > offset && offsets.start != offset {
             probe!("follower falls behind the log's start");

@@ -1,39 +1,65 @@
 //! What an outage costs that is too long to simulate.
 
+use std::time::Duration;
+
 use humantime::format_duration;
 
 use super::input::{Change, Input, Scope};
 use super::report::{Line, Loss, Story};
-use super::settings::{Consumer, Limits, Reset};
+use super::settings::{Reset, Settings};
 use super::trial::{Fault, Kind};
 
-/// What a consumer misses that is down for the longest outage, if anything.
-pub(super) fn loss(input: &Input, consumer: &Consumer, limits: &Limits) -> Option<Loss> {
+/// Under these faults, at the longest outage.
+pub(super) fn losses(input: &Input, settings: &Settings, faults: &[Fault]) -> Vec<Loss> {
+    let losses = [expiry(input, settings), timeout(settings, faults)];
+    losses.into_iter().flatten().filter(|loss| faults.contains(&loss.fault)).collect()
+}
+
+/// What a consumer misses that is down, if anything.
+pub(super) fn expiry(input: &Input, Settings { subject, limits }: &Settings) -> Option<Loss> {
     let outage = input.longest_outage;
-    let line = |at: std::time::Duration, text: &str| Line::new(at, text);
     let mut lines = vec![
-        line(Default::default(), "the consumer crashed"),
-        line(Default::default(), "the next record was acknowledged"),
+        (Duration::ZERO, "the consumer crashed"),
+        (Duration::ZERO, "the next record was acknowledged"),
     ];
-    let (mut expiries, mut changes) = (Vec::new(), Vec::new());
+    let mut changes = Vec::new();
     if let Some(retention) = limits.retention.filter(|retention| *retention < outage) {
-        expiries.push(line(retention, "its retention ended, and its segment could be deleted"));
+        lines.push((retention, "its retention ended, and its segment could be deleted"));
         let ms = outage.as_millis().saturating_mul(2).min(i64::MAX as u128);
         changes.push(Change::set(Scope::Topic, "retention.ms", ms));
     }
-    if limits.offsets_retention < outage && consumer.reset == Reset::Latest {
+    if limits.offsets_retention < outage && subject.consumer.reset == Reset::Latest {
         let text = "the group's commits expired, which leaves it to auto.offset.reset=latest";
-        expiries.push(line(limits.offsets_retention, text));
+        lines.push((limits.offsets_retention, text));
         changes.push(Change::set(Scope::Consumer, "auto.offset.reset", "earliest"));
     }
-    expiries.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
-    lines.extend(expiries);
-    let after = format_duration(outage);
-    lines.push(line(outage, &format!("the consumer returned after {after}, and went on past it")));
-    (!changes.is_empty()).then(|| Loss {
-        fault: Fault::ConsumerCrash,
-        stories: vec![Story { kind: Kind::Skipped, lines, needs_fault: true, replay: None }],
+    let ending =
+        format!("the consumer returned after {}, and went on past it", format_duration(outage));
+    lines.push((outage, &ending));
+    (!changes.is_empty()).then(|| loss(Fault::ConsumerCrash, Kind::Skipped, lines, &changes))
+}
+
+/// What a producer drops unnoticed, if it tries for longer than a run lasts.
+fn timeout(Settings { subject, .. }: &Settings, faults: &[Fault]) -> Option<Loss> {
+    let fault = *faults.iter().find(|it| matches!(it, Fault::Partition | Fault::PowerLossAll))?;
+    let lines = vec![
+        (Duration::ZERO, "the producer could no longer reach the cluster, and sent a record"),
+        (
+            subject.producer.delivery_timeout,
+            "the send failed, as delivery.timeout.ms had passed; nobody looked",
+        ),
+    ];
+    let is_lost = subject.producer.drops_in_an_outage() && !subject.times_out_within_a_run();
+    is_lost.then(|| loss(fault, Kind::Lost, lines, &[Change::CheckResults]))
+}
+
+fn loss(fault: Fault, kind: Kind, mut lines: Vec<(Duration, &str)>, changes: &[Change]) -> Loss {
+    lines.sort_by_key(|(at, _)| *at);
+    let lines = lines.into_iter().map(|(at, text)| Line::new(at, text)).collect();
+    Loss {
+        fault,
+        stories: vec![Story { kind, lines, needs_fault: true, replay: None }],
         remedy: Some(changes.iter().map(Change::to_string).collect()),
         confirmed_by_runs: None,
-    })
+    }
 }

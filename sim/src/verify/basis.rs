@@ -12,7 +12,8 @@ const DIFFERENCES: &[&str] = &[
      and election rules, so Kafka's own bugs do not show.",
     "Ottla streams records to followers, and fences a crashed broker at once. Kafka's followers \
      poll, and it waits out the session, so its failovers take longer.",
-    "Before 3.7, Kafka lets consumers read what fewer than min.insync.replicas hold.",
+    "Before 3.7, Kafka lets consumers read what fewer than min.insync.replicas hold, and \
+     refuses every acks=all write if that is above the replication factor.",
     "Unsynced records reach the disk at Ottla's checkpoints here, and by Linux's write-back in Kafka.",
 ];
 

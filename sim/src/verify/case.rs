@@ -1,14 +1,14 @@
 //! One distinct configuration, under each client that it may be for.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::checklist::{Item, checklist};
-use super::input::{Client, Input};
+use super::input::{Client, Input, Scope, Version};
 use super::report::{ClientVerdict, Configuration, Findings, Loss, Row};
 use super::search::Search;
 use super::settings::{Settings, Subject};
-use super::trial::{Fault, Kind};
-use super::{remedy, retention};
+use super::trial::Kind;
+use super::{arithmetic, remedy};
 
 pub(super) struct Case {
     pub(super) topics: Vec<String>,
@@ -46,18 +46,39 @@ impl Case {
 
 /// A client that would refuse the settings cannot be the one that they are for.
 fn readings(input: &Input, named: Option<Client>) -> Result<Vec<(Client, Settings)>> {
-    let clients = named.map_or(Client::CANDIDATES.to_vec(), |client| vec![client]);
+    let clients = match named {
+        Some(client) => vec![check_names(input, client)?],
+        None if input.given.get(Scope::Producer, "producer.type").is_some() => {
+            vec![Client::Java(Version(0, 8))]
+        }
+        None => Client::CANDIDATES.to_vec(),
+    };
     let read = |client: &Client| Ok((*client, Settings::resolve(input, *client)?));
     let mut readings = Vec::from_iter(clients.iter().flat_map(read));
     if readings.is_empty() {
         return read(&clients[0]).map(|reading| vec![reading]);
     }
-    readings.sort_by_cached_key(|(_, settings)| {
-        let failed = Vec::from_iter(checklist(input, settings).into_iter().filter(|it| !it.passes));
-        let can_lose = failed.iter().filter(|item| !item.fixes.is_empty()).count();
-        std::cmp::Reverse((can_lose, failed.len()))
-    });
+    readings.sort_by_cached_key(|(_, settings)| std::cmp::Reverse(flaws(input, settings)));
     Ok(readings)
+}
+
+/// Refuses settings whose safety rests on a name that the client ignores.
+fn check_names(input: &Input, client: Client) -> Result<Client> {
+    let risks = |input: &Input| Settings::resolve(input, client).map(|it| flaws(input, &it).0);
+    for (scope, name, property) in input.given.aliases() {
+        let without = Input { given: input.given.without(scope, name), ..input.clone() };
+        if !client.reads_alias(&property.key) && risks(&without)? > risks(input)? {
+            let (place, key) = (&property.place, &property.key);
+            bail!("{place}: {client} ignores {key}, and can then lose messages; write {name}");
+        }
+    }
+    Ok(client)
+}
+
+/// How many items of the checklist fail and can lose messages, and how many fail in all.
+fn flaws(input: &Input, settings: &Settings) -> (usize, usize) {
+    let failed = Vec::from_iter(checklist(input, settings).into_iter().filter(|it| !it.passes));
+    (failed.iter().filter(|item| !item.fixes.is_empty()).count(), failed.len())
 }
 
 impl Examiner {
@@ -70,7 +91,8 @@ impl Examiner {
         let (mut shown, mut findings) = (0, self.find(case, 0)?);
         let mut clients = Vec::new();
         for (place, (client, settings)) in case.readings.iter().enumerate() {
-            let loses_messages = self.retention_loss(case, settings).is_some()
+            let loses_messages = !arithmetic::losses(&case.input, settings, &self.search.faults)
+                .is_empty()
                 || self.loses(*client, &settings.subject)?;
             if loses_messages && !findings.loses() {
                 (shown, findings) = (place, self.find(case, place)?);
@@ -89,7 +111,7 @@ impl Examiner {
             Some((_, findings)) => findings.clone(),
             None => self.simulate(&case.input, *client, &settings.subject)?,
         };
-        findings.losses.extend(self.retention_loss(case, settings));
+        findings.losses.extend(arithmetic::losses(&case.input, settings, &self.search.faults));
         Ok(findings)
     }
 
@@ -124,10 +146,5 @@ impl Examiner {
         let loses = self.search.finds_loss(subject, format!("Trying {client}"))?;
         self.verdicts.push((subject.clone(), loses));
         Ok(loses)
-    }
-
-    fn retention_loss(&self, case: &Case, Settings { subject, limits }: &Settings) -> Option<Loss> {
-        let loss = retention::loss(&case.input, &subject.consumer, limits);
-        loss.filter(|_| self.search.faults.contains(&Fault::ConsumerCrash))
     }
 }

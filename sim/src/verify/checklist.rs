@@ -7,8 +7,10 @@ use ottla_client::Acks;
 use ottla_config::ElectionRules;
 use serde::Serialize;
 
+use super::arithmetic;
 use super::input::{Change, Input, Scope};
 use super::settings::{Brokers, Consumer, Limits, Producer, Reset, Settings, Storage};
+use super::words::count;
 
 #[derive(Serialize)]
 pub(super) struct Item {
@@ -22,7 +24,8 @@ pub(super) struct Item {
 }
 
 /// The items that a remedy should rather mend come first.
-pub(super) fn checklist(input: &Input, Settings { subject, limits }: &Settings) -> Vec<Item> {
+pub(super) fn checklist(input: &Input, settings: &Settings) -> Vec<Item> {
+    let Settings { subject, limits } = settings;
     let (Brokers { topic, .. }, producer) = (&subject.brokers, &subject.producer);
     let mut items = vec![
         send_results(producer),
@@ -39,7 +42,7 @@ pub(super) fn checklist(input: &Input, Settings { subject, limits }: &Settings) 
         flushing(topic),
         internal_topics(input, &subject.brokers, limits),
         election_rules(&subject.brokers),
-        retention(input, &subject.consumer, limits),
+        retention(input, settings),
         sizes(producer, limits),
     ]);
     items
@@ -91,13 +94,13 @@ fn retries(producer: &Producer) -> Item {
     const ENOUGH: Duration = Duration::from_secs(30);
     let Producer { retries, retry_backoff, delivery_timeout, is_idempotent, .. } = *producer;
     let patience = retry_backoff.max(Duration::from_millis(1)).saturating_mul(retries);
-    let count =
+    let many =
         if producer.has_unlimited_retries() { "any number of".into() } else { retries.to_string() };
     let within = match delivery_timeout {
         Duration::MAX => String::new(),
         timeout => format!(" within {}", format_duration(timeout)),
     };
-    let found = format!("{count} retries{within}, enable.idempotence={is_idempotent}");
+    let found = format!("{many} retries{within}, enable.idempotence={is_idempotent}");
     let reason =
         "Too few, and sends fail in a failover. Without idempotence, retries repeat and reorder.";
     let passes = is_idempotent && patience.min(delivery_timeout) >= ENOUGH;
@@ -116,19 +119,15 @@ fn unclean_election(topic: &Storage) -> Item {
 fn replication(input: &Input, topic: &Storage) -> Item {
     let (factor, brokers) = (topic.replicas.total(), input.brokers.total());
     let reason = "With fewer, one failure either stops writes or leaves a record on one disk.";
-    Item::new(
-        "At least three replicas",
-        factor >= 3,
-        format!("{factor} of {brokers} brokers"),
-        reason,
-    )
-    .fix(true, Change::set(Scope::Topic, "replication.factor", 3))
-    .fix(brokers < 3, Change::ThreeBrokers)
+    let found = format!("{factor}, on {}", count(brokers, "broker"));
+    Item::new("At least three replicas", factor >= 3, found, reason)
+        .fix(true, Change::set(Scope::Topic, "replication.factor", 3))
+        .fix(brokers < 3, Change::ThreeBrokers)
 }
 
 fn min_isr(Storage { replicas, min_isr, .. }: &Storage) -> Item {
     let passes = (2..replicas.total()).contains(min_isr);
-    let found = format!("{min_isr} of {} replicas", replicas.total());
+    let found = format!("{min_isr} of {}", count(replicas.total(), "replica"));
     let reason = "At 1, acks=all can mean one copy. At all of them, one failure stops writes.";
     Item::new("min.insync.replicas is above 1, and not all", passes, found, reason)
         .fix(*min_isr == 1, Change::set(Scope::Topic, "min.insync.replicas", 2))
@@ -187,7 +186,8 @@ fn flushing(topic: &Storage) -> Item {
 
 fn internal_topics(input: &Input, Brokers { offsets, .. }: &Brokers, limits: &Limits) -> Item {
     let Storage { replicas, min_isr, elects_uncleanly, flush_messages, .. } = offsets;
-    let mut found = format!("offsets on {} replicas, at least {min_isr} in sync", replicas.total());
+    let mut found =
+        format!("offsets on {}, at least {min_isr} in sync", count(replicas.total(), "replica"));
     found += if *flush_messages > 1 { ", not synced" } else { "" };
     found += if *elects_uncleanly { ", with unclean elections" } else { "" };
     let [transaction_replicas, transaction_min_isr] = limits.transaction_log;
@@ -214,14 +214,14 @@ fn election_rules(brokers: &Brokers) -> Item {
         .fix(true, Change::EligibleReplicas)
 }
 
-fn retention(input: &Input, consumer: &Consumer, limits: &Limits) -> Item {
+fn retention(input: &Input, settings @ Settings { limits, .. }: &Settings) -> Item {
     let kept = limits.retention.map_or("for ever".into(), |it| format_duration(it).to_string());
     let mut found = format!("kept {kept}, against {}", format_duration(input.longest_outage));
     if let Some(bytes) = limits.retention_bytes {
         found += &format!(", if under {bytes} bytes come meanwhile");
     }
     found += if limits.is_compacted { "; only each key's last record" } else { "" };
-    let loss = super::retention::loss(input, consumer, limits);
+    let loss = arithmetic::expiry(input, settings);
     let reason = "Records and commits are deleted on time, whether or not they have been used.";
     Item::new("Retention outlasts the longest outage", loss.is_none(), found, reason)
 }

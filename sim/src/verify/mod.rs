@@ -3,6 +3,7 @@
 //! The [`input`] is resolved into [`settings`], which get a [`checklist`]. A [`search`] then makes a
 //! [`trial`] of them for each fault and seed, and each loss gets a story and a [`remedy`].
 
+mod arithmetic;
 mod basis;
 mod case;
 mod checklist;
@@ -10,11 +11,11 @@ mod input;
 mod options;
 mod remedy;
 mod report;
-mod retention;
 mod search;
 mod settings;
 mod text;
 mod trial;
+mod words;
 
 use std::io::{self, Write};
 

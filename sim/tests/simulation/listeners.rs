@@ -71,7 +71,7 @@ fn a_change_of_listeners_that_cannot_all_be_bound_is_undone() {
         assert_eq!(served_ports(stage).await, [7001]);
         stage.node.kill();
         stage.start().await;
-        assert_eq!(served_ports(stage).await, []);
+        assert!(served_ports(stage).await.is_empty());
         stage.write(partition(0), 1).await;
     });
 }

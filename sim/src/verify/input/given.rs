@@ -84,7 +84,10 @@ impl Given {
             ignored.entry(scope).or_default().push(key.escape_debug().to_string());
         }
         notes.extend(ignored.into_iter().map(|(scope, keys)| {
-            format!("Not among the {scope} settings that bear on loss: {}.", keys.join(", "))
+            format!(
+                "These {scope} keys were not read, and are taken to have no bearing on loss: {}.",
+                keys.join(", ")
+            )
         }));
         Ok(())
     }
@@ -92,6 +95,18 @@ impl Given {
     pub(crate) fn get(&self, scope: Scope, name: &'static str) -> Option<&Property> {
         assert_eq!(scope.name_of(name), Some(name), "only a listed setting is ever given");
         self.read.get(&(scope, name))
+    }
+
+    /// Those that were given under another name than the present one.
+    pub(crate) fn aliases(&self) -> impl Iterator<Item = (Scope, &'static str, &Property)> {
+        let all = self.read.iter().map(|(&(scope, name), property)| (scope, name, property));
+        all.filter(|(_, name, property)| property.key != *name)
+    }
+
+    pub(crate) fn without(&self, scope: Scope, name: &'static str) -> Given {
+        let mut given = self.clone();
+        given.read.remove(&(scope, name));
+        given
     }
 
     pub(crate) fn all(&self, scope: Scope) -> Overrides {

@@ -76,6 +76,9 @@ pub(crate) fn read(options: &Options, notes: &mut Vec<String>) -> Result<Vec<Inp
     }
     options.set.iter().try_for_each(|argument| given.add_argument(argument))?;
     given.account_for_unknown(notes)?;
+    notes.extend(given.aliases().map(|(_, name, property)| {
+        format!("{} is taken for {name}. Not every client reads it.", property.key)
+    }));
 
     let Options { racks, kafka_version, application, longest_outage, .. } = options;
     let count = options.brokers.map_or(if racks.is_empty() { 3 } else { racks.len() }, usize::from);
@@ -148,6 +151,10 @@ impl Input {
 }
 
 impl Change {
+    pub(crate) fn is_costly(&self) -> bool {
+        matches!(self, Change::ThreeBrokers | Change::OwnRacks)
+    }
+
     pub(crate) fn set(scope: Scope, name: &'static str, value: impl ToString) -> Change {
         Change::Set(scope, name, value.to_string())
     }

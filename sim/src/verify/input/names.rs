@@ -79,6 +79,9 @@ const CONSUMER: Names = &[
 const STEMS: &[(&str, &[&str])] = &[
     ("acks", &["acks"]),
     ("autocommit", &["enable.auto.commit"]),
+    ("autooffsetcommit", &["enable.auto.commit"]),
+    ("autooffsetstore", &["enable.auto.offset.store"]),
+    ("deliverytimeout", &["delivery.timeout.ms"]),
     ("flush", &["flush.messages", "log.flush.interval.messages"]),
     ("idempot", &["enable.idempotence"]),
     ("insync", &["min.insync.replicas"]),
@@ -87,6 +90,14 @@ const STEMS: &[(&str, &[&str])] = &[
     ("producerretries", &["retries"]),
     ("replicationfactor", &["replication.factor", "default.replication.factor"]),
     ("unclean", &["unclean.leader.election.enable"]),
+];
+
+/// The same for a key that is no more than this.
+const NICKNAMES: &[(&str, &[&str])] = &[
+    ("autooffset", &["auto.offset.reset"]),
+    ("maxretries", &["retries"]),
+    ("replicas", &["replication.factor", "default.replication.factor"]),
+    ("retry", &["retries"]),
 ];
 
 pub(super) enum Meaning {
@@ -133,11 +144,13 @@ impl Scope {
 
     fn meant(self, key: &str) -> Option<&'static str> {
         let letters = key.to_lowercase().replace(|char: char| !char.is_alphabetic(), "");
-        // Plug-ins have settings for topics of their own.
-        let is_foreign = key.contains(".topic.") && !letters.starts_with("offset");
+        // A broker's plug-ins have settings for topics of their own.
+        let is_foreign = key.starts_with("confluent.")
+            || (self == Scope::Server && key.contains(".topic.") && !letters.starts_with("offset"));
         let stems = STEMS.iter().filter(|(stem, _)| letters.contains(stem) && !is_foreign);
+        let guesses = stems.chain(NICKNAMES.iter().filter(|(nickname, _)| letters == *nickname));
         misspelt(key, self.names().iter().copied().flatten().copied())
-            .or_else(|| stems.flat_map(|(_, names)| *names).find_map(|name| self.name_of(name)))
+            .or_else(|| guesses.flat_map(|(_, names)| *names).find_map(|name| self.name_of(name)))
     }
 
     fn names(self) -> Names {

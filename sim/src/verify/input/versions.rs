@@ -53,6 +53,16 @@ impl Client {
     /// Those whose defaults differ in what they lose. Of two that are as bad, the first is shown.
     pub(crate) const CANDIDATES: [Client; 3] =
         [Client::Java(Version::LATEST), Client::Librdkafka, Client::Java(Version(2, 8))];
+
+    /// Whether it is one of those that came with Kafka's Scala clients, whose names are the older.
+    pub(crate) fn has_scala(self) -> bool {
+        matches!(self, Client::Java(version) if version < Version(2, 0))
+    }
+
+    /// librdkafka has `auto.commit.enable` only for a consumer without a group.
+    pub(crate) fn reads_alias(self, key: &str) -> bool {
+        self.has_scala() || (self == Client::Librdkafka && key != "auto.commit.enable")
+    }
 }
 
 impl FromStr for Version {

@@ -56,7 +56,7 @@ pub(super) fn resolve(input: &Input) -> Result<(Brokers, Limits)> {
     let value = |name| broker_value(&server, name).unwrap_or_default();
     let number = |name| value(name).parse::<u64>().unwrap_or(0);
     let config = TopicConfig::under(&server, &input.given.all(Scope::Topic));
-    let brokers = Brokers {
+    let mut brokers = Brokers {
         topic: topic(input, &server, &config)?,
         offsets: offsets(input, &server)?,
         has_racks: input.has_racks,
@@ -65,6 +65,14 @@ pub(super) fn resolve(input: &Input) -> Result<(Brokers, Limits)> {
         replica_lag: Duration::from_millis(number("replica.lag.time.max.ms")),
         controlled_shutdown: value("controlled.shutdown.enable") == "true",
     };
+    if input.vendor == Vendor::Kafka {
+        // Kafka looks at flush.ms only this often, which by default is never.
+        let check = Duration::from_millis(number("log.flush.scheduler.interval.ms"));
+        for Storage { flush_interval, .. } in [&mut brokers.topic, &mut brokers.offsets] {
+            let interval = flush_interval.map(|interval| interval.max(check));
+            *flush_interval = interval.filter(|it| it.as_millis() < i64::MAX as u128);
+        }
+    }
     let limits = Limits {
         retention: config.retention_ms.map(|ms| Duration::from_millis(ms as u64)),
         retention_bytes: config.retention_bytes,
@@ -84,8 +92,11 @@ pub(super) fn resolve(input: &Input) -> Result<(Brokers, Limits)> {
 
 fn topic(input: &Input, server: &Overrides, config: &TopicConfig) -> Result<Storage> {
     let Input { given, observed, .. } = input;
-    let (factor, source) = match given.number(Scope::Topic, "replication.factor", 1)? {
-        Some(factor) => (Some(factor as usize), (Scope::Topic, "replication.factor")),
+    let own = (Scope::Topic, "replication.factor");
+    let parse = |text: &str| text.parse::<i16>().ok().filter(|it| *it > 0 || *it == -1);
+    let asked = given.parse(own, "a whole number from 1 up, or -1 for the default", parse)?;
+    let (factor, source) = match asked.and_then(|factor| usize::try_from(factor).ok()) {
+        Some(factor) => (Some(factor), own),
         None => (
             factor(server, "default.replication.factor"),
             (Scope::Server, "default.replication.factor"),

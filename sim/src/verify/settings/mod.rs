@@ -52,6 +52,10 @@ impl Subject {
         time.min(longest).mul_f64(self.time_scale()).clamp(Duration::from_millis(1), longest)
     }
 
+    pub(crate) fn times_out_within_a_run(&self) -> bool {
+        self.scaled(self.producer.delivery_timeout) <= Duration::from_mins(30)
+    }
+
     /// Whether they lose the same, though they may differ in what they repeat or how long they try.
     pub(crate) fn risks_the_same_as(&self, other: &Subject) -> bool {
         let (one, two) = (&self.producer, &other.producer);

@@ -78,7 +78,8 @@ impl Producer {
         let is_async = given.parse((PRODUCER, "producer.type"), "sync or async", |text| {
             ["sync", "async"].contains(&text).then_some(text == "async")
         })?;
-        let defaults = if is_async.is_some() { Defaults::of_scala() } else { Defaults::of(client) };
+        let is_scala = is_async.is_some() && client.has_scala();
+        let defaults = if is_scala { Defaults::of_scala() } else { Defaults::of(client) };
         let acks = given.parse((PRODUCER, "acks"), "all, -1, 0 or 1", |text| match text {
             "all" | "-1" => Some(Acks::All),
             "1" => Some(Acks::Leader),
@@ -129,6 +130,11 @@ impl Producer {
             checks_results: !is_async && !input.application.ignores_send_results,
             is_outlasted: delivery_timeout < input.longest_outage,
         })
+    }
+
+    /// Whether the longest outage makes sends fail that the application takes for stored.
+    pub(crate) fn drops_in_an_outage(&self) -> bool {
+        self.is_outlasted && !self.checks_results
     }
 
     pub(crate) fn has_unlimited_retries(&self) -> bool {

@@ -31,7 +31,7 @@ impl Sender {
     pub(super) async fn connect(scene: &Rc<Scene>) -> Sender {
         let (subject, own) = (&scene.subject, &scene.subject.producer);
         let client = ClientConfig {
-            request_timeout: subject.scaled(own.request_timeout),
+            request_timeout: subject.scaled(own.request_timeout).max(scene.sessions(0.05)),
             // A shorter pause would only make a run slow, unless the retries are counted.
             retry_backoff: match own.has_unlimited_retries() {
                 true => subject.scaled(own.retry_backoff).max(scene.sessions(0.04)),
@@ -44,7 +44,7 @@ impl Sender {
             idempotent: own.is_idempotent,
             retries: own.retries,
             max_in_flight: Some(own.max_in_flight as usize),
-            linger: subject.scaled(own.linger),
+            linger: subject.scaled(own.linger).min(scene.sessions(GAP)),
             delivery_timeout: subject.scaled(own.delivery_timeout),
             ..ProducerConfig::default()
         };
@@ -79,7 +79,10 @@ impl Sender {
 /// the consumer lives until then.
 pub(super) async fn consume(scene: Rc<Scene>) {
     let Consumer { auto_commit, waits_to_commit, waits_to_poll, .. } = scene.subject.consumer;
-    let interval = auto_commit.map(|it| scene.subject.scaled(it).max(scene.sessions(WORK)));
+    // A run must see several commits, and no more than it has records.
+    let fit =
+        |interval| scene.subject.scaled(interval).clamp(scene.sessions(WORK), scene.sessions(1.0));
+    let interval = auto_commit.map(fit);
     let (mut consumer, mut dice) = (join(&scene).await, scene.world.dice());
     // Its timer is taken to have been running for a while.
     let mut commit_at = elapsed() + scene.sessions(dice.range(0.1..0.6));

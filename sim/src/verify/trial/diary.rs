@@ -16,7 +16,7 @@ use crate::time::elapsed;
 #[derive(Clone, Default)]
 pub(super) struct Diary {
     events: Shared<Vec<(Duration, Event)>>,
-    committed: Arc<Notify>,
+    grew: Arc<Notify>,
 }
 
 /// The application numbers its records from 0.
@@ -24,6 +24,7 @@ pub(super) struct Diary {
 pub(super) enum Event {
     /// In words.
     Harm(String),
+    Healed(String),
     /// With `acks=0` there is no offset, and it was only written to a socket.
     Acknowledged {
         record: u32,
@@ -89,9 +90,7 @@ pub(crate) struct Outcome {
 impl Diary {
     pub(super) fn note(&self, event: Event) {
         debug!("{event:?}");
-        if let Event::Committed(_) = event {
-            self.committed.notify_waiters();
-        }
+        self.grew.notify_waiters();
         self.events.lock().push((elapsed(), event));
     }
 
@@ -99,8 +98,11 @@ impl Diary {
         self.events.lock().iter().any(|(_, event)| is_it(event))
     }
 
-    pub(super) async fn next_commit(&self) {
-        self.committed.notified().await;
+    pub(super) async fn next(&self, is_it: fn(&Event) -> bool) {
+        let seen = self.events.lock().len();
+        while !self.events.lock()[seen..].iter().any(|(_, event)| is_it(event)) {
+            self.grew.notified().await;
+        }
     }
 
     pub(super) fn take(&self) -> Vec<(Duration, Event)> {

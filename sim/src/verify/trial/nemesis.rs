@@ -15,6 +15,7 @@ use super::plan::{Broker, Episode, Harm};
 use super::scene::Scene;
 use crate::network::apart;
 use crate::time::{elapsed, pause};
+use crate::verify::words;
 use crate::{CLIENTS, Cuts, Node, Status};
 
 pub(super) struct Nemesis {
@@ -65,7 +66,7 @@ impl Nemesis {
             Harm::CutOffClients => {
                 self.tell("the clients were cut off from the cluster".into());
                 self.cut(apart(&[CLIENTS], &nodes), hold).await;
-                self.tell("the clients were reconnected".into());
+                scene.diary.note(Event::Healed("the clients were reconnected".into()));
             }
             Harm::Crash(id) => self.take_down(&[id], "crashed", Node::kill, hold).await,
             Harm::PowerLoss(id) => self.take_down(&[id], "lost power", Node::cut_power, hold).await,
@@ -81,9 +82,14 @@ impl Nemesis {
                 }
                 self.restart(*last, hold).await;
             }
-            Harm::PowerLossAll => self.black_out(hold).await,
+            Harm::PowerLossAll { right_after_send } => {
+                self.aim(right_after_send, |event| matches!(event, Event::Acknowledged { .. }))
+                    .await;
+                self.black_out(hold).await;
+            }
             Harm::ConsumerCrash { right_after_commit } => {
-                self.crash_consumer(right_after_commit, hold).await;
+                self.aim(right_after_commit, |event| matches!(event, Event::Committed(_))).await;
+                self.crash_consumer(hold).await;
             }
         }
     }
@@ -91,7 +97,7 @@ impl Nemesis {
     async fn cut_off(&self, id: Broker, from: &[IpAddr], what: &str, hold: impl Future) {
         self.tell(format!("broker {id} {what}"));
         self.cut(apart(&[self.scene.broker(id).address().ip()], from), hold).await;
-        self.tell(format!("broker {id} was in touch again"));
+        self.scene.diary.note(Event::Healed(format!("broker {id} was in touch again")));
     }
 
     async fn cut(&self, own: Cuts, hold: impl Future) {
@@ -104,8 +110,7 @@ impl Nemesis {
     }
 
     async fn take_down(&self, ids: &[Broker], what: &str, end: fn(&Node), hold: impl Future) {
-        let names = Vec::from_iter(ids.iter().map(Broker::to_string)).join(" and ");
-        self.tell(format!("broker{} {names} {what}", if ids.len() > 1 { "s" } else { "" }));
+        self.tell(format!("{} {what}", words::brokers(ids)));
         ids.iter().for_each(|id| end(&self.scene.broker(*id)));
         hold.await;
         ids.iter().for_each(|id| self.scene.world.start(&self.scene.broker(*id)));
@@ -136,11 +141,15 @@ impl Nemesis {
         join_all(starts).await;
     }
 
-    async fn crash_consumer(&self, right_after_commit: bool, hold: impl Future) {
-        let scene = &self.scene;
-        if right_after_commit {
-            _ = timeout(scene.sessions(3.0), scene.diary.next_commit()).await;
+    /// Waits a while for the worst moment.
+    async fn aim(&self, is_aimed: bool, is_it: fn(&Event) -> bool) {
+        if is_aimed {
+            _ = timeout(self.scene.sessions(4.0), self.scene.diary.next(is_it)).await;
         }
+    }
+
+    async fn crash_consumer(&self, hold: impl Future) {
+        let scene = &self.scene;
         self.consumer.borrow().abort();
         scene.diary.note(Event::ConsumerCrashed);
         hold.await;

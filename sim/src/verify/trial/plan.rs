@@ -76,7 +76,9 @@ pub(super) enum Harm {
     /// One after another, cleanly.
     Restart(Vec<Broker>),
     PowerLoss(Broker),
-    PowerLossAll,
+    PowerLossAll {
+        right_after_send: bool,
+    },
     /// They return with blank disks.
     Destroy(Vec<Broker>),
     ConsumerCrash {
@@ -181,7 +183,7 @@ impl Plan {
                 self.racks.iter().find(|it| it.contains(&victim)).expect("it has one").clone(),
             ),
             Fault::PowerLoss => Harm::PowerLoss(victim),
-            Fault::PowerLossAll => Harm::PowerLossAll,
+            Fault::PowerLossAll => Harm::PowerLossAll { right_after_send: dice.chance(0.5) },
             Fault::ConsumerCrash => Harm::ConsumerCrash { right_after_commit: dice.chance(0.5) },
         }
     }
@@ -193,15 +195,11 @@ fn outlast_producer(subject: &Subject, fault: Fault, begins: f64) -> Option<Epis
     let lasts = producer.delivery_timeout.div_duration_f64(brokers.session) + 1.0;
     let harm = match fault {
         Fault::Partition => Harm::CutOffClients,
-        Fault::PowerLossAll => Harm::PowerLossAll,
+        Fault::PowerLossAll => Harm::PowerLossAll { right_after_send: false },
         _ => return None,
     };
-    let fits = subject.scaled(producer.delivery_timeout).as_secs() <= 30 * 60;
-    (!producer.checks_results && producer.is_outlasted && fits).then_some(Episode {
-        harm,
-        begins,
-        lasts,
-    })
+    let is_worth_it = producer.drops_in_an_outage() && subject.times_out_within_a_run();
+    is_worth_it.then_some(Episode { harm, begins, lasts })
 }
 
 /// As the command line has it.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ottla_client::{Error, Offset};
+use ottla_client::{Acks, Error, Offset};
 use ottla_wire::BrokerId;
 
 use super::diary::{Event, Kind, Outcome, Payload};
@@ -10,6 +10,7 @@ use super::scene::TOPIC;
 use crate::chronicle::{Chronicle, Sighting};
 use crate::verify::report::Line;
 use crate::verify::settings::{Reset, Subject};
+use crate::verify::words;
 
 pub(super) struct Teller<'a> {
     pub(super) subject: &'a Subject,
@@ -29,7 +30,13 @@ impl Teller<'_> {
         };
         // A record that the consumer was given needs no more introduction.
         lines.extend((kind == Kind::Lost || lines.len() == 1).then_some(fate));
-        let end = lines.iter().map(|(at, _)| *at).max().unwrap_or_default();
+        // Shrinking has left no fault that it can do without.
+        let faults = self.events.iter().filter(|(_, event)| matches!(event, Event::Harm(_)));
+        let times = lines.iter().map(|(at, _)| *at).chain(faults.map(|(at, _)| *at));
+        let mut end = times.max().unwrap_or_default();
+        if self.subject.producer.acks == Acks::None {
+            end = self.elections(None).map(|(at, _)| at).find(|at| *at > end).unwrap_or(end);
+        }
         lines.extend(self.harms().chain(self.elections(offset)).filter(|(at, _)| *at <= end));
         lines.sort_by_key(|(at, _)| *at);
         let others = match victims.len() - 1 {
@@ -81,11 +88,7 @@ impl Teller<'_> {
         holders.sort();
         let copies = match &holders[..] {
             [] => "no other broker".to_owned(),
-            [one] => format!("broker {one} too"),
-            all => format!(
-                "brokers {} too",
-                Vec::from_iter(all.iter().map(BrokerId::to_string)).join(" and ")
-            ),
+            all => format!("{} too", words::brokers(all)),
         };
         let synced = if self.subject.brokers.topic.flush_messages > 1 { ", unsynced" } else { "" };
         format!("broker {leader} acknowledged offset {offset}, which was on {copies}{synced}")
@@ -94,10 +97,7 @@ impl Teller<'_> {
     /// Each time that a broker gave the record up, and the last word.
     fn loss(&self, victim: u32, since: Duration, offset: Option<Offset>) -> (Vec<Told>, String) {
         let Some(offset) = offset else {
-            let later = self.harms().find(|(at, _)| *at > since).map(|(at, _)| at);
-            let next = later.filter(|_| self.harms().all(|(at, _)| at > since));
-            let lines = Vec::from_iter(next.map(|at| (at, "it was still on its way".to_owned())));
-            return (lines, format!("record {victim} is not in the log"));
+            return (Vec::new(), format!("record {victim} is not in the log"));
         };
         let lines = self.sightings().filter_map(|(at, broker, before, now)| {
             let before =
@@ -116,55 +116,54 @@ impl Teller<'_> {
         (lines.collect(), format!("the record acknowledged at offset {offset} is gone"))
     }
 
+    /// The record's own part, if it was given, and where the consumer went on.
     fn skip(&self, victim: u32) -> (Vec<Told>, String) {
         let place = self.events.iter().find_map(|(_, event)| match event {
             Event::Audited(log) => log.iter().position(|it| *it == Payload::Record(victim)),
             _ => None,
         });
         let skipped = Offset(place.expect("a skipped record is in the log") as i64);
-        let (mut lines, mut next) = (Vec::new(), Offset(0));
-        let went_on = |place: String, is_by_commit: bool| match self.subject.consumer.reset {
-            Reset::Latest if !is_by_commit => {
+        let (mut lines, mut is_in_hand, mut given_end) = (Vec::new(), false, Offset(0));
+        let consumer = &self.subject.consumer;
+        let went_on = |place: &str, may_be_commit: bool| match consumer.reset == Reset::Latest
+            && (consumer.waits_to_commit || !may_be_commit)
+        {
+            true => {
                 format!("with no commit to go by, auto.offset.reset=latest had it go on {place}")
             }
-            _ => format!("the consumer went on {place}"),
+            false => format!("the consumer went on {place}"),
         };
         for (at, event) in self.events {
-            let is_in_hand = next > skipped && !self.has_crashed_by(*at);
-            let text = match *event {
-                Event::Given { offset, .. } if offset <= skipped || is_in_hand => {
-                    next = offset + 1;
-                    if offset != skipped {
-                        continue;
-                    }
-                    format!("the consumer was given offset {skipped}")
+            match *event {
+                Event::Given { record, offset, .. } if record == victim => {
+                    (is_in_hand, given_end) = (true, offset + 1);
+                    lines.push((*at, format!("the consumer was given offset {offset}")));
                 }
-                Event::Committed(offset) if is_in_hand && offset > skipped => {
-                    format!("it committed offset {offset}, with {skipped} not yet processed")
+                Event::Given { offset, .. } if is_in_hand => given_end = offset + 1,
+                Event::Committed(offset) if is_in_hand && offset > skipped && lines.len() == 1 => {
+                    lines.push((
+                        *at,
+                        format!("it committed offset {offset}, with {skipped} not yet processed"),
+                    ));
                 }
-                Event::Given { offset, .. } => {
-                    let is_by_commit = offset <= next && !self.subject.consumer.waits_to_commit;
-                    lines.push((*at, went_on(format!("at offset {offset}"), is_by_commit)));
+                Event::ConsumerCrashed => is_in_hand = false,
+                Event::Given { record, offset, .. } if record > victim && offset > skipped => {
+                    lines.push((*at, went_on(&format!("at offset {offset}"), offset <= given_end)));
                     break;
                 }
                 Event::CaughtUp => {
-                    lines.push((*at, went_on("at the end".to_owned(), false)));
+                    lines.push((*at, went_on("at the end", false)));
                     break;
                 }
-                _ => continue,
-            };
-            lines.push((*at, text));
+                _ => {}
+            }
         }
         (lines, format!("offset {skipped} is in the log, and was never processed"))
     }
 
-    fn has_crashed_by(&self, time: Duration) -> bool {
-        self.events.iter().any(|(at, event)| *at < time && matches!(event, Event::ConsumerCrashed))
-    }
-
     fn harms(&self) -> impl Iterator<Item = Told> {
         self.events.iter().filter_map(|(at, event)| match event {
-            Event::Harm(what) => Some((*at, what.clone())),
+            Event::Harm(what) | Event::Healed(what) => Some((*at, what.clone())),
             Event::ConsumerCrashed => Some((*at, "the consumer crashed".to_owned())),
             _ => None,
         })
