@@ -64,7 +64,9 @@ impl Segment {
         self.unindexed_bytes += batch.len as u64;
         self.len += batch.len as u64;
         self.end = batch.next_offset();
-        self.first_append.get_or_insert(Append { at: now, batch_timestamp });
+        // What compaction has left of a batch may have no time.
+        let first = self.first_append.get_or_insert(Append { at: now, batch_timestamp });
+        first.batch_timestamp = first.batch_timestamp.or(batch_timestamp);
         self.last_append_at = now;
     }
 
