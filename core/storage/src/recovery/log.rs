@@ -47,7 +47,7 @@ pub(super) async fn restore<L: Ledger>(
         Ok(contents) => contents,
         Err(damage) if recovery.accept_loss => {
             tracing::warn!("{:?} is damaged: {damage}; going on with what is whole", files.path);
-            files.salvage(durable).await?
+            files.salvage(checkpointed.ledger, durable).await?
         }
         Err(damage) => {
             probe!("log is damaged at start-up");
@@ -144,10 +144,16 @@ impl Files<'_> {
     ///
     /// A log with peers keeps only what comes before its first gap. With a gap, it would pass for
     /// the equal of a peer that ends where it does.
-    async fn salvage<L: Ledger>(&mut self, durable: Offset) -> Result<Contents<L>, DiskError> {
+    async fn salvage<L: Ledger>(
+        &mut self,
+        mut ledger: L,
+        durable: Offset,
+    ) -> Result<Contents<L>, DiskError> {
         probe!("log salvaged");
         let bases: Vec<_> = self.bases().collect();
-        let mut contents = Contents::new(Offset(0));
+        // Only the checkpoint knows of the batches that have been deleted.
+        ledger.truncate(bases.iter().copied().fold(self.spec.start, Offset::min));
+        let mut contents = Contents { ledger, ..Contents::new(Offset(0)) };
         for base in bases {
             let leaves_gap = base > contents.end().max(self.spec.start);
             if base >= contents.end() && !(leaves_gap && self.spec.has_peers) {
