@@ -60,8 +60,12 @@ async fn keep_sending(state: Rc<State>, address: String) {
             Ok(_) => Err(PeerError::NoAnswer),
             Err(error) => Err(error),
         };
-        if let Ok(Status { verdict: Some(Ok(())), .. }) = outcome {
-            state.taken_at.set(state.io.now());
+        match outcome {
+            Ok(Status { verdict: Some(Ok(())), .. }) => state.taken_at.set(state.io.now()),
+            Ok(Status { verdict: Some(Err(_)), .. }) | Err(PeerError::Rejected(_)) => {
+                state.refused_at.set(state.io.now());
+            }
+            _ => {}
         }
         state.contacts.borrow_mut().insert(address.clone(), outcome);
         state.heard.notify();

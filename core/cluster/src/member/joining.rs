@@ -121,8 +121,9 @@ async fn watch_contacts(state: Rc<State>) {
         });
         match refusal {
             None => wanted_at = io.now(),
-            // This node's own last run may hold its id for one timeout.
-            Some(_) if io.now() < wanted_at + 2 * timeout => {}
+            // This node's own last run may hold its id for one timeout, and whoever said so may
+            // have been out of reach since.
+            Some(_) if state.refused_at.get() < wanted_at + 2 * timeout => {}
             Some(refusal) => return io.exit(Err(refusal)),
         }
         if io.now() >= complain_at {

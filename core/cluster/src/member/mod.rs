@@ -44,6 +44,8 @@ struct State {
     wants_relief: Cell<bool>,
     /// When a controller last took this node's heartbeat.
     taken_at: Cell<Instant>,
+    /// When any node last refused this one.
+    refused_at: Cell<Instant>,
     /// Notified when this node has something new to say in its heartbeats.
     has_news: Signal,
     /// Notified when a heartbeat is answered or fails, and when the node joins.
@@ -70,6 +72,7 @@ impl Member {
             published: Cell::new(0),
             wants_relief: Cell::new(false),
             taken_at: Cell::new(io.now()),
+            refused_at: Cell::default(),
             has_news: Signal::default(),
             heard: Signal::default(),
         });
