@@ -157,7 +157,9 @@ fn compare_logs(partition: &mut Partition, image: &Image, policy: Policy) -> Opt
     }
     // With every copy that counted gone, waiting can bring nothing but another stale one.
     let is_all_seen = replicas.iter().all(|id| has_reported(id) || image.broker(*id).is_none());
-    let may_be_mended = reports.values().any(|report| *report == LogReport::Damaged);
+    let is_newcomer = |id| partition.adding().any(|it| it == id) && !last_known.contains_key(&id);
+    let may_be_mended =
+        reports.iter().any(|(id, it)| *it == LogReport::Damaged && !is_newcomer(*id));
     match policy.allows_unclean || (is_all_seen && !may_be_mended) {
         true => elect_uncleanly(partition),
         false => None,

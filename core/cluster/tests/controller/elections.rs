@@ -129,6 +129,14 @@ fn a_lost_replica_counts_as_an_answer_and_leads_only_when_nothing_better_can_com
             (&[Lag(3), Wipe(1)], "leader 2, isr 2, lost 1"),
         ],
     );
+    // A damaged replica may be mended, but one that is only being added never held anything.
+    check(
+        &[Move(&[1, 2]), Move(&[1, 2, 3]), Broken(2), Broken(1)],
+        &[
+            (&[Damaged(1), Log(2, 0, 5), Empty(3)], "lost 12"),
+            (&[Log(1, 0, 9), Log(2, 0, 5), Damaged(3)], "leader 1, isr 1"),
+        ],
+    );
     check(
         ALL_DOWN,
         &[
