@@ -198,8 +198,8 @@ pub fn binary() -> Result<&'static Path> {
 /// exists may be stale.
 fn build() -> Result<PathBuf> {
     let program = env::current_exe()?;
-    let mut above = program.ancestors().skip(1).skip_while(|path| path.ends_with("deps"));
-    let (Some(output), Some(target)) = (above.next(), above.next()) else {
+    let output = program.ancestors().find(|path| path.join(".cargo-lock").exists());
+    let Some((output, target)) = output.and_then(|output| Some((output, output.parent()?))) else {
         return Err(anyhow!("{program:?} is not in Cargo's target directory; set OTTLA_BIN"));
     };
     let profile = output.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());
