@@ -106,7 +106,7 @@ fn a_timeout_that_is_longer_than_a_run_is_judged_by_arithmetic() {
 fn a_power_cut_can_come_sooner_than_any_flush_interval() {
     let flushing = "--set topic.flush.messages=1000 --set topic.flush.ms=20";
     let remedy = ["topic.flush.messages=1"];
-    assert_loses(&format!("{RECOMMENDED} {flushing}"), ("power-loss-all", 30), "unsynced", &remedy);
+    assert_loses(&format!("{RECOMMENDED} {flushing}"), ("power-loss-all", 60), "unsynced", &remedy);
 }
 
 #[test]
@@ -179,7 +179,8 @@ fn retention_is_judged_against_the_longest_outage() {
 
 #[test]
 fn the_classic_checklist_survives_any_one_node_but_not_a_power_cut_on_all() {
-    assert_loses(CLASSIC, ("power-loss-all", 21), "unsynced", &["topic.flush.messages=1"]);
+    let arguments = format!("{CLASSIC} --set consumer.auto.offset.reset=earliest");
+    assert_loses(&arguments, ("power-loss-all", 21), "unsynced", &["topic.flush.messages=1"]);
     let one_node = "--tolerate crash,rolling-restart,partition,lost-disk,power-loss --runs 8";
     for found in findings(&format!("{CLASSIC} {one_node}"), 0) {
         assert_eq!(found["faults"].as_array().unwrap().len(), 5);
@@ -223,7 +224,7 @@ fn where_no_client_is_named_the_worst_is_taken() {
     let found = report("--tolerate crash --runs 4", 1)["configurations"][0].take();
     assert_eq!(found["client"], "java:2.8");
     let verdicts = found["clients"].as_array().unwrap().iter().map(|it| &it["loses_messages"]);
-    assert_eq!(Vec::from_iter(verdicts), [true, false, false]);
+    assert_eq!(Vec::from_iter(verdicts), [false, true, false]);
 }
 
 #[test]

@@ -118,8 +118,8 @@ pub(super) const EDITS: &[Edit] = &[
     Edit {
         name: "follower-skips-divergence-check",
         path: "core/replication/src/feed.rs",
-        find: "epoch == last_epoch && followers_end <= end",
-        replace: "followers_end <= log.end()",
+        find: "epoch != last_epoch || followers_end > end",
+        replace: "followers_end > log.end()",
         nodes: 3,
         within_seeds: 2000,
     },

@@ -34,8 +34,7 @@ impl Nemesis {
 
     pub(super) async fn rage(&self) {
         let Scene { plan, .. } = &*self.scene;
-        let ends = plan.troubles.iter().map(|trouble| trouble.begins + trouble.lasts);
-        let calm_at = elapsed() + self.scene.sessions(ends.fold(0.0, f64::max));
+        let calm_at = elapsed() + self.scene.sessions(plan.calm_at());
         let troubles = plan.troubles.iter().map(|trouble| self.play(trouble, None));
         let fault = plan.fault.iter().map(|it| self.play(it, plan.probes.then_some(calm_at)));
         join(join_all(troubles), join_all(fault)).await;

@@ -104,7 +104,12 @@ impl Plan {
         plan.troubles.push(brief);
 
         let harm = plan.draw_harm(fault, &mut dice);
-        let begins = if is_hasty { dice.range(0.0..0.1) } else { begins };
+        let begins = match harm {
+            _ if is_hasty => dice.range(0.0..0.1),
+            // What is acknowledged as a follower returns has had time to be synced.
+            Harm::PowerLossAll { right_after_send: true } => plan.calm_at() + 0.5,
+            _ => begins,
+        };
         let usual = Episode { harm, begins, lasts: dice.range(0.2..1.5) };
         let outage = outlast_producer(subject, fault, begins).filter(|_| dice.chance(0.15));
         plan.probes = outage.is_none() && dice.chance(0.5);
@@ -123,6 +128,11 @@ impl Plan {
         plans.extend(self.fault.is_some().then(|| Plan { fault: None, ..self.clone() }));
         plans.extend(self.probes.then(|| Plan { probes: false, ..self.clone() }));
         plans
+    }
+
+    /// When the troubles are over.
+    pub(super) fn calm_at(&self) -> f64 {
+        self.troubles.iter().map(|trouble| trouble.begins + trouble.lasts).fold(0.0, f64::max)
     }
 
     pub(super) fn brokers(&self) -> Vec<Broker> {
