@@ -323,8 +323,11 @@ impl StoredSegment {
         log.check_readable()?;
         let is_news =
             |at| log.readers.last_failure.replace(Some((self.base, at))) != Some((self.base, at));
+        // The log may start past its stored part, and still within it.
+        let is_deleted =
+            || log.contents.borrow().segments_from(log.start()).all(|it| it.base > self.base);
         match scanned {
-            Err(_) if self.end <= log.start() => {
+            Err(_) if is_deleted() => {
                 probe!("segment deleted under a read");
                 Err(LogError::OutOfRange)
             }
