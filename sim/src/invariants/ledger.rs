@@ -113,17 +113,18 @@ impl Ledger {
         if let Some(epoch) = leads.filter(|_| led != leads) {
             self.handle_office(node, epoch, view);
         }
+        if !view.is_broken {
+            self.check_replica(node, old.as_ref(), view);
+        }
+        // A leader with a rotten batch, and nobody to take over, goes on committing.
+        if (!view.is_broken || leads.is_some()) && self.is_of_this_history(view) {
+            self.log.extend(view);
+            self.confirm_receipts();
+        }
         if view.is_broken {
             self.handle_harm(node);
-        } else {
-            self.check_replica(node, old.as_ref(), view);
-            if self.is_of_this_history(view) {
-                self.log.extend(view);
-                self.confirm_receipts();
-            }
-            if self.log.is_held_by(view, self.assigned.log_start) {
-                self.harmed.remove(&node);
-            }
+        } else if self.log.is_held_by(view, self.assigned.log_start) {
+            self.harmed.remove(&node);
         }
         self.views.insert(node, view.clone());
     }
