@@ -41,7 +41,7 @@ impl Teller<'_> {
         lines.sort_by_key(|(at, _)| *at);
         let others = match victims.len() - 1 {
             0 => String::new(),
-            more => format!(", with {more} more"),
+            more => format!("; {more} more went the same way"),
         };
         lines.push((end, format!("{ending}{others}")));
         let began = lines[0].0;
