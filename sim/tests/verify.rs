@@ -224,7 +224,7 @@ fn where_no_client_is_named_the_worst_is_taken() {
     let found = report("--tolerate crash --runs 4", 1)["configurations"][0].take();
     assert_eq!(found["client"], "java:2.8");
     let verdicts = found["clients"].as_array().unwrap().iter().map(|it| &it["loses_messages"]);
-    assert_eq!(Vec::from_iter(verdicts), [false, true, false]);
+    assert_eq!(Vec::from_iter(verdicts), [true, false, false]);
 }
 
 #[test]

@@ -43,7 +43,7 @@ pub fn verify(options: &Options, arguments: &[String]) -> Result<bool> {
     text::basis(&mut out, &basis)?;
     let name = |client: &str| match options.client {
         Some(_) => client.to_owned(),
-        None => format!("{client}, as no --client was named and none is worse"),
+        None => format!("{client}, the worst, as no --client was named"),
     };
     for case in &cases {
         text::heading(&mut out, &case.topics)?;

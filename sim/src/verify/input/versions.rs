@@ -52,7 +52,7 @@ impl Version {
 impl Client {
     /// Those whose defaults differ in what they lose. Of two that are as bad, the first is shown.
     pub(crate) const CANDIDATES: [Client; 3] =
-        [Client::Java(Version::LATEST), Client::Librdkafka, Client::Java(Version(2, 8))];
+        [Client::Java(Version::LATEST), Client::Java(Version(2, 8)), Client::Librdkafka];
 
     /// Whether it is one of those that came with Kafka's Scala clients, whose names are the older.
     pub(crate) fn has_scala(self) -> bool {
