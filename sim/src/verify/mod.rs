@@ -1,7 +1,7 @@
 //! `ottla verify`: will these settings lose messages? `docs/verify.md` is the manual.
 //!
-//! The [`input`] is resolved into [`settings`], which get a [`checklist`]. A [`search`] then makes a
-//! [`trial`] of them for each fault and seed, and each loss gets a story and a [`remedy`].
+//! The `input` is resolved into `settings`, which get a `checklist`. A `search` then makes a
+//! `trial` of them for each fault and seed, and each loss gets a story and a `remedy`.
 
 mod arithmetic;
 mod basis;
