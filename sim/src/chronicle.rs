@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ottla_cluster::Image;
 use ottla_replication::ReplicaView;
-use ottla_wire::{BrokerId, Offset, PartitionId};
+use ottla_wire::{BrokerId, LeaderEpoch, Offset, PartitionId};
 
 use crate::shared::Shared;
 use crate::time::elapsed;
@@ -15,10 +15,9 @@ use crate::time::elapsed;
 pub(crate) struct Chronicle(Shared<State>);
 
 /// One replica.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Sighting {
-    pub(crate) end: Offset,
-    pub(crate) leads: bool,
+    view: Arc<ReplicaView>,
     /// How often its broker's process had ended.
     ends: u32,
 }
@@ -46,9 +45,10 @@ impl Chronicle {
         let state = &mut *self.0.lock();
         let ends = state.ends.get(&node).copied().unwrap_or(0);
         for view in views {
-            let now = Sighting { end: view.end, leads: view.leadership.is_some(), ends };
-            let before = state.latest.insert((node, view.partition), now);
-            if before != Some(now) {
+            let key = (node, view.partition);
+            if state.latest.get(&key).is_none_or(|last| last.ends != ends || *last.view != *view) {
+                let now = Sighting { view: Arc::new(view.clone()), ends };
+                let before = state.latest.insert(key, now.clone());
                 state.steps.push((view.partition, (elapsed(), node, before, now)));
             }
         }
@@ -67,11 +67,29 @@ impl Chronicle {
     pub(crate) fn of(&self, topic: &str) -> Vec<Step> {
         let state = self.0.lock();
         let id = state.image.topic(topic).map(|topic| topic.id);
-        state.steps.iter().filter(|(of, _)| Some(of.topic) == id).map(|(_, step)| *step).collect()
+        state
+            .steps
+            .iter()
+            .filter(|(of, _)| Some(of.topic) == id)
+            .map(|(_, step)| step.clone())
+            .collect()
     }
 }
 
 impl Sighting {
+    pub(crate) fn end(&self) -> Offset {
+        self.view.end
+    }
+
+    pub(crate) fn leads(&self) -> bool {
+        self.view.leadership.is_some()
+    }
+
+    /// An epoch and an offset name one record.
+    pub(crate) fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.view.epochs.at(offset).filter(|_| offset < self.view.end)
+    }
+
     pub(crate) fn has_restarted_since(&self, before: &Sighting) -> bool {
         self.ends > before.ends
     }

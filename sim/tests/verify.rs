@@ -1,7 +1,8 @@
 //! `ottla-sim verify`, run as a user runs it.
 //!
 //! `VERIFY_SEEDS=20` tries each configuration under so many base seeds. Its runs are among those
-//! that a default run makes, so that finds whatever they do.
+//! that a default run makes, so that finds whatever they do. `OTTLA_SIM_BIN` names another binary,
+//! such as a release build, which is some twenty times as fast.
 
 use std::io::Write;
 use std::process::{Command, Output};
@@ -20,7 +21,8 @@ const CLASSIC: &str = "--defaults kafka --client java:2.8 --set producer.acks=al
 const BRIEF: &str = "--runs 1 --tolerate crash";
 
 fn run(arguments: &str) -> Output {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ottla-sim"));
+    let program = std::env::var_os("OTTLA_SIM_BIN");
+    let mut command = Command::new(program.unwrap_or(env!("CARGO_BIN_EXE_ottla-sim").into()));
     command.arg("verify").args(arguments.split_whitespace()).output().unwrap()
 }
 
@@ -112,7 +114,7 @@ fn a_power_cut_can_come_sooner_than_any_flush_interval() {
 #[test]
 fn a_leader_that_acknowledges_alone_loses_what_its_followers_lack() {
     let arguments = format!("{RECOMMENDED} --set producer.acks=1");
-    assert_loses(&arguments, ("crash", 21), "on no other broker", &["producer.acks=all"]);
+    assert_loses(&arguments, ("crash", 21), "to match its leader", &["producer.acks=all"]);
 }
 
 #[test]

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use ottla_client::{Acks, Error, Offset};
+use ottla_client::{Acks, Error, LeaderEpoch, Offset};
 use ottla_wire::BrokerId;
 
 use super::diary::{Event, Kind, Outcome, Payload};
 use super::scene::TOPIC;
-use crate::chronicle::{Chronicle, Sighting};
+use crate::chronicle::{Chronicle, Sighting, Step};
 use crate::verify::report::Line;
 use crate::verify::settings::{Reset, Subject};
 use crate::verify::words;
@@ -20,12 +20,27 @@ pub(super) struct Teller<'a> {
 
 type Told = (Duration, String);
 
+/// A record, as a leader appended it.
+#[derive(Clone, Copy)]
+struct Stored {
+    at: Duration,
+    leader: BrokerId,
+    epoch: LeaderEpoch,
+    offset: Offset,
+}
+
+impl Stored {
+    fn is_in(&self, replica: &Sighting) -> bool {
+        replica.epoch_at(self.offset) == Some(self.epoch)
+    }
+}
+
 impl Teller<'_> {
     pub(super) fn tell(&self, outcome: &Outcome, kind: Kind) -> Vec<Line> {
         let victims = outcome.victims(kind);
-        let (fate, offset) = self.fate(victims[0]);
+        let (fate, stored) = self.fate(victims[0]);
         let (mut lines, ending) = match kind {
-            Kind::Lost => self.loss(victims[0], fate.0, offset),
+            Kind::Lost => self.loss(victims[0], stored),
             Kind::Skipped => self.skip(victims[0]),
         };
         // A record that the consumer was given needs no more introduction.
@@ -37,7 +52,7 @@ impl Teller<'_> {
         if self.subject.producer.acks == Acks::None {
             end = self.elections(None).map(|(at, _)| at).find(|at| *at > end).unwrap_or(end);
         }
-        lines.extend(self.harms().chain(self.elections(offset)).filter(|(at, _)| *at <= end));
+        lines.extend(self.harms().chain(self.elections(stored)).filter(|(at, _)| *at <= end));
         lines.sort_by_key(|(at, _)| *at);
         let others = match victims.len() - 1 {
             0 => String::new(),
@@ -49,14 +64,15 @@ impl Teller<'_> {
     }
 
     /// What the producer was told.
-    fn fate(&self, victim: u32) -> (Told, Option<Offset>) {
+    fn fate(&self, victim: u32) -> (Told, Option<Stored>) {
         let fate = self.events.iter().find_map(|(at, event)| match event {
             Event::Acknowledged { record, offset } if *record == victim => {
-                let text = match offset {
-                    Some(offset) => self.acknowledgement(*at, *offset),
+                let stored = offset.map(|offset| self.stored_by(*at, offset));
+                let text = match stored {
+                    Some(stored) => self.acknowledgement(*at, stored),
                     None => format!("the producer sent record {record}, and acks=0 asked no more"),
                 };
-                Some(((*at, text), *offset))
+                Some(((*at, text), stored))
             }
             Event::Failed { record, cause } if *record == victim => {
                 let retries = self.subject.producer.retries;
@@ -73,18 +89,22 @@ impl Teller<'_> {
         fate.expect("only a send that has ended is judged")
     }
 
-    fn acknowledgement(&self, at: Duration, offset: Offset) -> String {
-        let (mut leader, mut holders) = (None, Vec::new());
-        for (_, broker, before, now) in self.sightings().filter(|(when, ..)| *when <= at) {
-            let was_held = before.is_some_and(|before| before.end > offset);
-            if now.leads && now.end > offset && !was_held {
-                leader = Some(broker);
-            }
+    /// The last that any leader had put at this offset.
+    fn stored_by(&self, time: Duration, offset: Offset) -> Stored {
+        let appends = self.sightings().filter_map(|(at, leader, before, now)| {
+            let epoch = now.epoch_at(offset).filter(|_| at <= time && now.leads())?;
+            let stored = Stored { at, leader, epoch, offset };
+            before.is_none_or(|before| !stored.is_in(&before)).then_some(stored)
+        });
+        appends.last().expect("a leader stored it")
+    }
+
+    fn acknowledgement(&self, at: Duration, stored: Stored) -> String {
+        let (Stored { leader, offset, .. }, mut holders) = (stored, Vec::new());
+        for (_, broker, _, now) in self.sightings().filter(|(when, ..)| *when <= at) {
             holders.retain(|holder| *holder != broker);
-            holders.extend((now.end > offset).then_some(broker));
+            holders.extend((broker != leader && stored.is_in(&now)).then_some(broker));
         }
-        let leader = leader.expect("a leader stored it");
-        holders.retain(|holder| *holder != leader);
         holders.sort();
         let copies = match &holders[..] {
             [] => "no other broker".to_owned(),
@@ -95,25 +115,19 @@ impl Teller<'_> {
     }
 
     /// Each time that a broker gave the record up, and the last word.
-    fn loss(&self, victim: u32, since: Duration, offset: Option<Offset>) -> (Vec<Told>, String) {
-        let Some(offset) = offset else {
+    fn loss(&self, victim: u32, stored: Option<Stored>) -> (Vec<Told>, String) {
+        let Some(stored) = stored else {
             return (Vec::new(), format!("record {victim} is not in the log"));
         };
         let lines = self.sightings().filter_map(|(at, broker, before, now)| {
-            let before =
-                before.filter(|before| at > since && before.end > offset && now.end <= offset)?;
-            let text = match now.has_restarted_since(&before) {
-                true => format!("broker {broker} came back with {}", log_ending(now.end)),
-                false => {
-                    format!(
-                        "broker {broker} cut its log from offset {} on, to match its leader",
-                        now.end
-                    )
-                }
+            let before = before.filter(|before| stored.is_in(before) && !stored.is_in(&now))?;
+            let what = match now.has_restarted_since(&before) {
+                true => format!("came back with {}", log_ending(now.end())),
+                false => format!("cut its log from offset {} on, to match its leader", now.end()),
             };
-            Some((at, text))
+            Some((at, format!("broker {broker} {what}")))
         });
-        (lines.collect(), format!("the record acknowledged at offset {offset} is gone"))
+        (lines.collect(), format!("the record acknowledged at offset {} is gone", stored.offset))
     }
 
     /// The record's own part, if it was given, and where the consumer went on.
@@ -169,30 +183,22 @@ impl Teller<'_> {
         })
     }
 
-    /// Those after the first, up to one whose winner lacks the offset.
-    fn elections(&self, offset: Option<Offset>) -> impl Iterator<Item = Told> {
-        let won = |(.., before, now): &(_, _, Option<Sighting>, Sighting)| {
-            now.leads
-                && before.is_some_and(|before| !before.leads || now.has_restarted_since(&before))
+    /// Those since the first fault, up to one whose winner lacks the record.
+    fn elections(&self, stored: Option<Stored>) -> impl Iterator<Item = Told> {
+        let first_fault = self.harms().next().map(|(at, _)| at);
+        let is_won = move |(at, _, before, now): &Step| {
+            let is_new = |before: &Sighting| !before.leads() || now.has_restarted_since(before);
+            first_fault < Some(*at) && now.leads() && before.as_ref().is_some_and(is_new)
         };
         let mut is_decided = false;
-        self.sightings()
-            .filter(won)
-            .filter(|(at, ..)| self.harms().any(|(first, _)| first < *at))
-            .map_while(move |(at, broker, _, now)| {
-                let was_decided = is_decided;
-                is_decided = offset
-                    .is_some_and(|offset| now.end <= offset && self.was_stored_by(offset, at));
-                let text = format!("broker {broker} became leader, with {}", log_ending(now.end));
-                (!was_decided).then_some((at, text))
-            })
+        self.sightings().filter(is_won).map_while(move |(at, broker, _, now)| {
+            let lacks_it = stored.is_some_and(|stored| stored.at < at && !stored.is_in(&now));
+            let text = format!("broker {broker} became leader, with {}", log_ending(now.end()));
+            (!std::mem::replace(&mut is_decided, lacks_it)).then_some((at, text))
+        })
     }
 
-    fn was_stored_by(&self, offset: Offset, time: Duration) -> bool {
-        self.sightings().any(|(at, .., now)| at < time && now.end > offset)
-    }
-
-    fn sightings(&self) -> impl Iterator<Item = (Duration, BrokerId, Option<Sighting>, Sighting)> {
+    fn sightings(&self) -> impl Iterator<Item = Step> {
         self.chronicle.of(TOPIC).into_iter()
     }
 }
